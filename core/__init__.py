@@ -1,0 +1,1 @@
+"""The engine: model files, text, model families, placement and generation."""

@@ -1,0 +1,195 @@
+"""The messages between the application and the engine process, and their framing.
+
+A job is one request and the events that answer it: any number of `Progress`, `Notice`, `Started`
+and `Text`, then exactly one `Outcome`.
+"""
+
+from collections.abc import Iterator
+from typing import IO, Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from core.conversation import Conversation
+from core.options import LoadOptions, Sampling
+
+
+class Message(Struct, frozen=True, tag=True):
+    pass
+
+
+class Load(Message, frozen=True):
+    """Replace the loaded model. Ends in `Loaded`."""
+
+    path: str
+    """Absolute: the engine has its own working folder."""
+    options: LoadOptions = LoadOptions()
+
+
+class RawPrompt(Message, frozen=True):
+    """Text that skips the chat template; control tokens in it are parsed."""
+
+    text: str
+
+
+class Generate(Message, frozen=True):
+    """Write a reply. Ends in `Finished`, also when cancelled."""
+
+    prompt: Conversation | RawPrompt
+    sampling: Sampling = Sampling()
+
+
+class Score(Message, frozen=True):
+    """Measure perplexity on a text or on token ids. Ends in `Scored`."""
+
+    tokens: str | list[int]
+    logits_path: str | None = None
+
+
+class Bench(Message, frozen=True):
+    """Time prompt reading and generation. Ends in `Benched`."""
+
+    prompt_tokens: int
+    generated_tokens: int
+    depth: int
+    repeats: int
+
+
+class CheckDevices(Message, frozen=True):
+    """Run each device's kernels against the reference. Ends in `DevicesChecked`."""
+
+
+class Cancel(Message, frozen=True):
+    """Stop the job with this envelope's id, whether it is waiting or running."""
+
+
+class Progress(Message, frozen=True):
+    stage: str
+    """In words for the user, such as "Compiling kernels"."""
+    done: int
+    total: int
+
+
+class Notice(Message, frozen=True):
+    """Something the user should know, though the work goes on."""
+
+    text: str
+
+
+class Started(Message, frozen=True):
+    """The prompt is built and is about to be read."""
+
+    prompt_ids: list[int]
+    reused_tokens: int
+    dropped_turns: int
+    """How many of the oldest turns after the system prompt were left out to fit the context."""
+
+
+class Text(Message, frozen=True):
+    text: str
+    reasoning: bool = False
+
+
+class DeviceShare(Struct, frozen=True):
+    name: str
+    """As `--device` spells it."""
+    label: str
+    """The product name."""
+    layers: int
+    bytes: int
+
+
+class Outcome(Message, frozen=True):
+    """The last event of a job."""
+
+
+class Loaded(Outcome, frozen=True):
+    context: int
+    trained_context: int
+    shares: list[DeviceShare]
+    can_switch_thinking: bool
+
+
+FinishReason = Literal["stop", "length", "context", "cancelled"]
+"""The model ended its turn; `max_tokens` was reached; the context is full; the user stopped it."""
+
+
+class Finished(Outcome, frozen=True):
+    reason: FinishReason
+    ids: list[int]
+    prompt_tps: float
+    generate_tps: float
+
+
+class Scored(Outcome, frozen=True):
+    perplexity: float
+    tokens: int
+
+
+class Benched(Outcome, frozen=True):
+    prompt_tps: list[float]
+    generate_tps: list[float]
+
+
+class DeviceCheck(Struct, frozen=True):
+    device: str
+    tier: str
+    problem: str | None
+
+
+class DevicesChecked(Outcome, frozen=True):
+    checks: list[DeviceCheck]
+
+
+class Failed(Outcome, frozen=True):
+    error: str
+    """The name of a class in `core.errors`."""
+    message: str
+
+
+Work = Load | Generate | Score | Bench | CheckDevices
+Event = (
+    Progress
+    | Notice
+    | Started
+    | Text
+    | Loaded
+    | Finished
+    | Scored
+    | Benched
+    | DevicesChecked
+    | Failed
+)
+
+
+class Request(Struct, frozen=True):
+    job: int
+    body: Work | Cancel
+    priority: int = 0
+    """Of the waiting jobs, the highest runs first."""
+
+
+class Response(Struct, frozen=True):
+    job: int
+    body: Event
+
+
+Envelope = TypeVar("Envelope", Request, Response)
+_LENGTH_BYTES = 4
+
+
+def send(stream: IO[bytes], envelope: Request | Response) -> None:
+    payload = msgspec.msgpack.encode(envelope)
+    stream.write(len(payload).to_bytes(_LENGTH_BYTES, "little") + payload)
+    stream.flush()
+
+
+def receive(stream: IO[bytes], kind: type[Envelope]) -> Iterator[Envelope]:
+    """Every whole envelope, until the other process closes the stream or dies."""
+    decoder = msgspec.msgpack.Decoder(kind)
+    while len(header := stream.read(_LENGTH_BYTES)) == _LENGTH_BYTES:
+        length = int.from_bytes(header, "little")
+        payload = stream.read(length)
+        if len(payload) < length:
+            return
+        yield decoder.decode(payload)

@@ -1,0 +1,54 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="session")
+def test_cache():
+    """Survives between runs, so that kernels are compiled and the real model converted once."""
+    folder = Path(__file__).parents[1] / "build" / "test-cache"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def ingle_home(tmp_path, monkeypatch, test_cache):
+    """Every test has its own chats and settings, and shares the compiled kernels."""
+    home = tmp_path / "home"
+    home.mkdir()
+    (home / "cache").symlink_to(test_cache, target_is_directory=True)
+    monkeypatch.setenv("INGLE_HOME", str(home))
+    return home
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public vocabularies and templates are not beside this checkout")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def llama_cpp():
+    """The judge."""
+    return pytest.importorskip("llama_cpp")
+
+
+@pytest.fixture(scope="session")
+def real_model(test_cache):
+    """SmolLM2-135M-Instruct as a Q8_0 GGUF."""
+    from core.convert import convert
+
+    path = test_cache / "SmolLM2-135M-Instruct-Q8_0.gguf"
+    if not path.exists():
+        convert(REAL_MODEL, path, "Q8_0")
+    return path
