@@ -55,6 +55,9 @@ class Tensor:
         shape = (*self.shape[:-2], stop - start, self.columns)
         return replace(self, shape=shape, data=self.data[..., start:stop, :])
 
+    def expert(self, index: int) -> "Tensor":
+        return replace(self, shape=self.shape[1:], data=self.data[index])
+
     def to_floats(self) -> Floats:
         floats: Floats = gguf.dequantize(np.ascontiguousarray(self.data), self.type)
         return floats.reshape(self.shape)

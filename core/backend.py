@@ -1,0 +1,142 @@
+"""What a back end is given, and what it does with it.
+
+A back end is a package with two entry points: `sizes.footprint(layout)`, free of Numba and CuPy,
+and a module `backend` with `tiers(device)`, best first, and a class that follows `Backend`.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from core.ops import KeyValueCache, Op, RecurrentState, State, Value, parts
+from core.progress import Report
+from core.weights import Bytes, Floats, Tensor
+
+SHORT_STEP = 8
+"""Steps of up to this many tokens give each token the same bits, whatever the step's size."""
+ALIGNMENT = 256
+
+StopFlag = NDArray[np.int32]
+"""One element. While it is not 0, a step longer than `SHORT_STEP` may end early, unfinished."""
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+@dataclass(frozen=True)
+class Device:
+    kind: Literal["cpu", "cuda"]
+    index: int = 0
+    """CUDA's number for the card."""
+    tier: str | None = None
+    """None is the best that the device has."""
+    threads: int = 1
+    entry: int = 0
+    """Its place in the list of devices, which may name one device twice."""
+
+    @property
+    def name(self) -> str:
+        return "cpu" if self.kind == "cpu" else f"cuda:{self.index}"
+
+
+@dataclass(frozen=True)
+class Capacity:
+    context: int
+    batch: int
+    """The most tokens in a step; at least `SHORT_STEP`."""
+
+    def slots(self, cache: KeyValueCache) -> int:
+        """How many positions a cache holds, a multiple of 256. Position p is in slot p % slots."""
+        wanted = min(self.context, cache.window + self.batch) if cache.window else self.context
+        return round_up(wanted, 256)
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """Ops that run on one device with no Python between them."""
+
+    ops: tuple[Op, ...]
+    rows: int
+    """The most tokens that it is run with."""
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """One device's part of a plan."""
+
+    device: Device
+    capacity: Capacity
+    segments: tuple[Segment, ...]
+    offsets: Mapping[Value, int]
+    """Where each value starts in the arena; multiples of `ALIGNMENT`."""
+    arena_bytes: int
+
+    @cached_property
+    def ops(self) -> tuple[Op, ...]:
+        return tuple(op for segment in self.segments for op in segment.ops)
+
+    @cached_property
+    def tensors(self) -> tuple[Tensor, ...]:
+        return tuple(dict.fromkeys(parts(self.ops, Tensor)))
+
+    @cached_property
+    def states(self) -> tuple[State, ...]:
+        caches, recurrent = parts(self.ops, KeyValueCache), parts(self.ops, RecurrentState)
+        return (*dict.fromkeys(caches), *dict.fromkeys(recurrent))
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The bytes that a back end takes on its device for a layout."""
+
+    weights: int
+    context: int
+    work: int
+    """The arena, scratch space and the back end's own overhead."""
+
+    @property
+    def total(self) -> int:
+        return self.weights + self.context + self.work
+
+
+@dataclass(frozen=True)
+class Step:
+    count: int
+    position: int = 0
+    """Of the first token. A cache's later slots may hold anything, NaN included."""
+    tokens: Sequence[int] = ()
+    """For `Embed`."""
+    first_row: int = 0
+    """For `Pick`."""
+
+
+class Backend(Protocol):
+    """Used from one thread. Every failure of the device is raised as a `DeviceError`."""
+
+    def __init__(self, layout: Layout, kernel_cache: Path, stop: StopFlag, report: Report) -> None:
+        """Compile only the kernels that the layout needs, allocate it and load its weights."""
+
+    def run(self, segment: Segment, step: Step) -> None:
+        """May return before the work is done; later calls still see its results."""
+
+    def read(self, value: Value, count: int) -> Floats:
+        """Wait, and give the first rows. The array is valid until the next call of any method."""
+
+    def write(self, value: Value, rows: Floats) -> None: ...
+
+    def wait(self) -> None: ...
+
+    def save(self, state: State) -> Bytes:
+        """A copy, in the back end's own arrangement."""
+
+    def restore(self, state: State, saved: Bytes | None) -> None:
+        """None sets it to zeros."""
+
+    def close(self) -> None:
+        """Free the memory and end the threads."""
