@@ -1,0 +1,1 @@
+"""Reading GGUF model files. Light enough for the window's process."""
