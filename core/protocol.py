@@ -39,6 +39,12 @@ class Generate(Message, frozen=True):
     sampling: Sampling = Sampling()
 
 
+class CountTokens(Message, frozen=True):
+    """Ends in `Counted`."""
+
+    text: str
+
+
 class Score(Message, frozen=True):
     """Measure perplexity on a text or on token ids. Ends in `Scored`."""
 
@@ -121,6 +127,10 @@ class Finished(Outcome, frozen=True):
     generate_tps: float
 
 
+class Counted(Outcome, frozen=True):
+    tokens: int
+
+
 class Scored(Outcome, frozen=True):
     perplexity: float
     tokens: int
@@ -147,7 +157,7 @@ class Failed(Outcome, frozen=True):
     message: str
 
 
-Work = Load | Generate | Score | Bench | CheckDevices
+Work = Load | Generate | CountTokens | Score | Bench | CheckDevices
 Event = (
     Progress
     | Notice
@@ -155,6 +165,7 @@ Event = (
     | Text
     | Loaded
     | Finished
+    | Counted
     | Scored
     | Benched
     | DevicesChecked

@@ -11,6 +11,13 @@ settings.load_profile("seeded")
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--full", action="store_true", help="run every weight type on every tier, not a sample"
+    )
+    parser.addoption("--devices", default="cpu,cuda", help="the back ends to test")
+
+
 @pytest.fixture(scope="session")
 def test_cache():
     """Survives between runs, so that kernels are compiled and the real model converted once."""

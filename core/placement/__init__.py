@@ -1,0 +1,1 @@
+"""Which device holds what. Pure functions, free of Numba and CuPy."""

@@ -1,0 +1,92 @@
+"""Runs ops on a back end and on the reference, and says where the two differ."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from core import ops
+from core.backend import Capacity, Device, Segment, Step
+from core.backends import open_backend
+from core.placement.arena import lay_out
+from core.progress import Report, ignore_progress
+from core.reference import Array, Reference
+from core.weights import Floats
+
+# Relative error of a token's row. Products round their inputs to eight bits, attention to sixteen.
+_TOLERANCES: dict[type, float] = {
+    ops.Project: 0.02,
+    ops.GatedProject: 0.04,
+    ops.Experts: 0.07,
+    ops.Attend: 0.004,
+    ops.DeltaNet: 0.002,
+}
+_FLOAT_TOLERANCE = 2e-5
+_ELEMENT_SLACK = 8
+
+
+def difference(op: ops.Op, got: Floats, wanted: Array) -> str | None:
+    if not np.isfinite(got).all():
+        return f"{np.count_nonzero(~np.isfinite(got))} results are missing or not finite"
+    tolerance = _TOLERANCES.get(type(op), _FLOAT_TOLERANCE)
+    error = got - wanted
+    size = np.sqrt((wanted**2).mean(1, keepdims=True)) + 1e-30
+    by_token = np.sqrt((error**2).mean(1, keepdims=True)) / size
+    if by_token.max() > tolerance:
+        return f"token {by_token.argmax()} is off by {by_token.max():.2%}"
+    by_element = np.abs(error) / (size + np.abs(wanted))
+    if by_element.max() > _ELEMENT_SLACK * tolerance:
+        token, column = np.unravel_index(by_element.argmax(), by_element.shape)
+        return f"element {column} of token {token} is off by {by_element.max():.2%}"
+    return None
+
+
+class Trial:
+    """One back end loaded with ops, each of whose results is kept."""
+
+    def __init__(
+        self,
+        device: Device,
+        tried: Sequence[ops.Op],
+        capacity: Capacity,
+        kernel_cache: Path,
+        report: Report = ignore_progress,
+    ) -> None:
+        self.segment = Segment(tuple(tried), capacity.batch)
+        self.results = {value: op for op in tried for value in ops.outputs(op)}
+        self.inputs = [
+            value
+            for value in dict.fromkeys(ops.parts(self.segment.ops, ops.Value))
+            if value not in self.results
+        ]
+        layout = lay_out(device, capacity, [self.segment], self.results)
+        self.stop = np.zeros(1, np.int32)
+        self.backend = open_backend(layout, kernel_cache, self.stop, report)
+        self._reference = Reference()
+
+    def run(self, step: Step, given: Mapping[ops.Value, Floats]) -> dict[ops.Value, Floats]:
+        """The back end's results. They start as NaN, so that a skipped one shows."""
+        for value in self.results:
+            self.backend.write(value, np.full((step.count, value.width), np.nan, np.float32))
+        for value, rows in given.items():
+            self.backend.write(value, rows)
+        self.backend.run(self.segment, step)
+        return {value: self.backend.read(value, step.count).copy() for value in self.results}
+
+    def problems(self, step: Step, given: Mapping[ops.Value, Floats]) -> list[str]:
+        got = self.run(step, given)
+        self._reference.values |= {value: rows.astype(np.float64) for value, rows in given.items()}
+        for op in self.segment.ops:
+            self._reference.run(op, step)
+        return [
+            f"{type(op).__name__} {self.segment.ops.index(op)}, "
+            f"{step.count} tokens at {step.position}: {problem}"
+            for value, op in self.results.items()
+            if (problem := difference(op, got[value], self._reference.values[value]))
+        ]
+
+    def random_inputs(self, count: int, rng: np.random.Generator) -> dict[ops.Value, Floats]:
+        return {v: rng.standard_normal((count, v.width), np.float32) for v in self.inputs}
+
+    def close(self) -> None:
+        self.backend.close()
