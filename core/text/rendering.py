@@ -1,0 +1,66 @@
+"""Running a chat template, in a helper process that ends with this one."""
+
+import atexit
+import contextlib
+import pickle
+import subprocess
+import sys
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+MAX_PROMPT_CHARACTERS = 32 * 2**20
+TIME_LIMIT_SECONDS = 1.5
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: str
+    runaway: bool = False
+    """It hit a limit, so trying it on other input would only cost more time."""
+
+
+class _Renderer:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        atexit.register(self._stop)
+
+    def render(self, source: str, variables: dict[str, Any]) -> str | Failure:
+        with self._lock:
+            process = self._running()
+            assert process.stdin and process.stdout
+            try:
+                pickle.dump((source, variables), process.stdin)
+                process.stdin.flush()
+                result: str | Failure = pickle.load(process.stdout)
+                return result
+            except (EOFError, OSError, pickle.UnpicklingError):
+                self._stop()
+                return Failure("it did not finish in time", runaway=True)
+            except BaseException:
+                self._stop()  # Or the next caller would get this one's answer.
+                raise
+
+    def _running(self) -> subprocess.Popen[bytes]:
+        if self._process is None or self._process.poll() is not None:
+            self._stop()
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", "core.text.render_process"],
+                cwd=Path(__file__).parents[2],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+            )
+        return self._process
+
+    def _stop(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            with contextlib.suppress(OSError), process:
+                process.kill()
+
+
+render = _Renderer().render
