@@ -126,7 +126,7 @@ class Backend(Protocol):
         """May return before the work is done; later calls still see its results."""
 
     def read(self, value: Value, count: int) -> Floats:
-        """Wait, and give the first rows. The array is valid until the next call of any method."""
+        """Wait, and give the first rows: the caller's to change, until it calls any method."""
 
     def write(self, value: Value, rows: Floats) -> None: ...
 

@@ -74,3 +74,9 @@ class LoadOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     isa: Annotated[
         Isa, setting("Instruction set", "Which tier of CPU kernels to use.", "--isa")
     ] = "auto"
+    pre_tokenizer: Annotated[
+        str | None,
+        setting(
+            "Pre-tokenizer", "How text is cut up, for files that do not say.", "--pre-tokenizer"
+        ),
+    ] = None

@@ -114,6 +114,8 @@ class Loaded(Outcome, frozen=True):
     trained_context: int
     shares: list[DeviceShare]
     can_switch_thinking: bool
+    sampling: Sampling = Sampling()
+    """What the model's publisher recommends."""
 
 
 FinishReason = Literal["stop", "length", "context", "cancelled"]
@@ -143,7 +145,8 @@ class Benched(Outcome, frozen=True):
 
 class DeviceCheck(Struct, frozen=True):
     device: str
-    tier: str
+    tiers: list[str]
+    """Best first; the first is the one checked."""
     problem: str | None
 
 

@@ -15,7 +15,7 @@ _TYPE_NAMES = """
     F32 F16 BF16 Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS
     IQ3_S IQ3_XXS IQ2_S IQ2_XS IQ2_XXS IQ1_S IQ1_M MXFP4 NVFP4 TQ1_0 TQ2_0
 """
-WEIGHT_TYPES = tuple(WeightType[name] for name in _TYPE_NAMES.split())
+WEIGHT_TYPES = tuple(gguf.GGMLQuantizationType[name] for name in _TYPE_NAMES.split())
 """The types that every back end decodes."""
 
 

@@ -1,0 +1,91 @@
+"""Makes command-line flags from declared settings."""
+
+import argparse
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, get_args
+
+import msgspec
+from msgspec import Struct
+
+from app.model_host import ModelChoice
+from core.errors import IngleError
+from core.options import LoadOptions
+
+Settings = TypeVar("Settings", bound=Struct)
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}. See `{self.prog} --help`.\n")
+
+
+if TYPE_CHECKING:
+    Commands: TypeAlias = argparse._SubParsersAction[Parser]
+else:
+    Commands = argparse._SubParsersAction
+
+
+def add_command(
+    commands: Commands, name: str, summary: str, act: Callable[[argparse.Namespace], int | None]
+) -> Parser:
+    parser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+    parser.set_defaults(command=act)
+    return parser
+
+
+def parsed_as(kind: Any) -> Callable[[str], Any]:
+    """An argparse type that checks a word against an annotation and its limits."""
+    return partial(_parse_word, kind)
+
+
+def _parse_word(kind: Any, word: str) -> Any:
+    try:
+        # JSON's numbers, which msgspec reads, need a digit before the point.
+        return msgspec.convert("0" + word if word.startswith(".") else word, kind, strict=False)
+    except msgspec.ValidationError as error:
+        reason = str(error).replace("`", "").replace(" | null", "").removesuffix(", got str")
+        raise argparse.ArgumentTypeError(f"{word!r} will not do ({reason.lower()})") from None
+
+
+def add_settings(parser: Parser, settings: type[Struct], title: str) -> None:
+    group = parser.add_argument_group(title)
+    for field in msgspec.structs.fields(settings):
+        kind, *notes = get_args(field.type)
+        declared = next(note for note in notes if note.title)
+        if flags := declared.extra["flags"]:
+            words = [choice for choice in get_args(kind) if isinstance(choice, str)]
+            group.add_argument(
+                *flags,
+                dest=field.name,
+                type=str if words else parsed_as(field.type),
+                choices=words or None,
+                metavar=None if words else field.name.upper(),
+                default=argparse.SUPPRESS,
+                help=declared.description,
+            )
+
+
+def given_settings(arguments: argparse.Namespace, defaults: Settings) -> Settings:
+    names = [name for name in defaults.__struct_fields__ if name in arguments]
+    return msgspec.structs.replace(defaults, **{name: getattr(arguments, name) for name in names})
+
+
+def add_model(parser: Parser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help="a GGUF file")
+    add_settings(parser, LoadOptions, "loading")
+
+
+def given_model(arguments: argparse.Namespace, **defaults: Any) -> ModelChoice:
+    return ModelChoice(arguments.model, given_settings(arguments, LoadOptions(**defaults)))
+
+
+def read_text(path: Path) -> str:
+    """Line ends stay as they are."""
+    try:
+        return path.read_bytes().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise IngleError(
+            f"{path} is not UTF-8 text (see byte {error.start:,}). Save it as UTF-8."
+        ) from None

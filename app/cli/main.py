@@ -1,0 +1,70 @@
+"""`ingle [MODEL]` opens the window; `ingle COMMAND` needs no display."""
+
+import argparse
+import io
+import os
+import sys
+from pathlib import Path
+
+from app.cli import bench, convert, doctor, perplexity, plan, run, tokenize
+from app.cli.flags import Commands, Parser
+from core.errors import Cancelled, IngleError
+
+_INTERRUPTED = 130
+
+
+def _parser() -> tuple[Parser, Commands]:
+    parser = Parser(
+        prog="ingle",
+        usage="ingle [MODEL]\n       ingle COMMAND ...",
+        description="Chat with GGUF language models on your own computer. "
+        "Without a command, the window opens.",
+    )
+    commands = parser.add_subparsers(title="commands", metavar="", prog="ingle", required=True)
+    for module in (run, tokenize, perplexity, bench, plan, doctor, convert):
+        module.add_command(commands)
+    return parser, commands
+
+
+def _open_window(arguments: argparse.Namespace) -> int:
+    try:
+        from app.ui.main import run_window
+    except ImportError as error:
+        raise IngleError(
+            f"The window cannot open, because a library is missing ({error}). "
+            "Ingle's README lists what Qt needs."
+        ) from error
+    return run_window(arguments.model)
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    parser, commands = _parser()
+    if not words:
+        return argparse.Namespace(command=_open_window, model=None)
+    path = Path(words[0])
+    is_command = words[0] in commands.choices or words[0].startswith("-")
+    if len(words) == 1 and not is_command and (path.suffix or path.exists()):
+        return argparse.Namespace(command=_open_window, model=path)
+    return parser.parse_args(words)
+
+
+def main(words: list[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        # A redirected stream on Windows would otherwise use a code page that lacks most scripts.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")
+    arguments = _parse(sys.argv[1:] if words is None else words)
+    try:
+        return int(arguments.command(arguments) or 0)
+    except (KeyboardInterrupt, Cancelled):
+        print("Stopped.", file=sys.stderr)
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Python would report the closed pipe again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except IngleError as error:
+        print(f"ingle: {error}", file=sys.stderr)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        print(f"ingle: {where}{error.strerror or error}.", file=sys.stderr)
+    return 1

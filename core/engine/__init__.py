@@ -1,0 +1,1 @@
+"""The engine process: `python -m core.engine CACHE_FOLDER`, speaking `core.protocol`."""
