@@ -39,7 +39,7 @@ def _cased_words(numbers: str, ending: str = "") -> str:
     )
 
 
-GPT2_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+_GPT2_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 _QWEN35_WORDS = _words(_DIGIT, r"[\p{L}\p{M}]+", r"[^\s\p{L}\p{M}\p{N}]+[\r\n]*")
 _BLOOM_WORDS = r" ?[^(\s|.,!?…。，、।۔،)]+"
 _DEEPSEEK_SCRIPTS = r"[\x{800}-\x{9FA5}\x{AC00}-\x{D7FF}]+"
@@ -65,13 +65,13 @@ _TABLE = {
         (_cased_words(_THREE_DIGITS, _CONTRACTION + "?"),)
     ),
     "gpt-2 phi-2 mpt olmo jais trillion granite-docling gigachat mellum exaone4": PreTokenizer(
-        (GPT2_WORDS,)
+        (_GPT2_WORDS,)
     ),
     "smollm starcoder refact command-r codeshell exaone minerva-7b mellum2": PreTokenizer(
-        (_DIGIT, GPT2_WORDS)
+        (_DIGIT, _GPT2_WORDS)
     ),
-    "falcon": PreTokenizer((r"[\p{P}$+<=>^~|`]+", GPT2_WORDS, "[0-9][0-9][0-9]")),
-    "default": PreTokenizer((r"[\p{P}$+<=>^~|]+", GPT2_WORDS, r"\p{N}+", "[0-9][0-9][0-9]")),
+    "falcon": PreTokenizer((r"[\p{P}$+<=>^~|`]+", _GPT2_WORDS, "[0-9][0-9][0-9]")),
+    "default": PreTokenizer((r"[\p{P}$+<=>^~|]+", _GPT2_WORDS, r"\p{N}+", "[0-9][0-9][0-9]")),
     "poro-chat bloom gpt3-finnish": PreTokenizer((_BLOOM_WORDS,)),
     "viking": PreTokenizer((_BLOOM_WORDS, _DIGIT)),
     "deepseek-coder": PreTokenizer(
@@ -104,6 +104,7 @@ _KNOWN_MERGES = {
     (151387, 0xABFD3200): "qwen2",
     (50000, 0x49F9CBC7): "gpt-2",
     (50009, 0x118C67D6): "olmo",
+    (48900, 0xBBEE10EF): "smollm",
     (48872, 0xF1DCFAFD): "starcoder",
     (48891, 0x85361A2D): "refact",
     (253333, 0x29B19601): "command-r",

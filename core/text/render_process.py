@@ -19,6 +19,7 @@ from jinja2.ext import Extension
 from jinja2.nodes import Node, Scope
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
 
 from core.text.rendering import MAX_PROMPT_CHARACTERS, TIME_LIMIT_SECONDS, Failure
 
@@ -35,6 +36,10 @@ class _GenerationBlocks(Extension):
         return Scope(
             parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line
         )
+
+
+class _Message(dict[str, Any], Namespace):
+    """Templates written for llama.cpp's Jinja assign to a message's fields."""
 
 
 def _raise_exception(message: str) -> NoReturn:
@@ -62,6 +67,7 @@ def _compile(source: str) -> jinja2.Template:
 
 
 def _render(source: str, variables: dict[str, Any]) -> str | Failure:
+    variables["messages"] = [_Message(message) for message in variables["messages"]]
     pieces, length = [], 0
     try:
         for piece in _compile(source).generate(variables):
