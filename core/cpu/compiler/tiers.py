@@ -1,0 +1,50 @@
+"""The instruction sets that kernels are compiled for."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from llvmlite import binding
+
+
+@dataclass(frozen=True)
+class Tier:
+    name: str
+    lanes: int
+    """32-bit elements in a vector."""
+    registers: int
+    features: tuple[str, ...]
+    """LLVM's names for what the tier uses beyond plain x86-64."""
+
+    @property
+    def native(self) -> bool:
+        """Whether it uses x86 intrinsics, fused multiply-add and half-precision conversion."""
+        return "avx2" in self.features
+
+    @property
+    def saturates(self) -> bool:
+        """Whether its byte products pass through 16-bit sums."""
+        return self.native and not {"avxvnni", "avx512vnni"} & set(self.features)
+
+
+_AVX2 = ("avx2", "fma", "f16c")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni")
+TIERS = (
+    Tier("avx512", 16, 32, _AVX512),
+    Tier("avxvnni", 8, 16, (*_AVX2, "avxvnni")),
+    Tier("avx2", 8, 16, _AVX2),
+    Tier("portable", 4, 16, ()),
+)
+
+
+@cache
+def host_features() -> frozenset[str]:
+    return frozenset(name for name, present in binding.get_host_cpu_features().items() if present)
+
+
+def host_name() -> str:
+    return str(binding.get_host_cpu_name())
+
+
+def supported_tiers() -> dict[str, Tier]:
+    """Best first."""
+    return {tier.name: tier for tier in TIERS if host_features().issuperset(tier.features)}

@@ -1,0 +1,1 @@
+"""The kernels. Each call does one chunk of one job."""

@@ -1,0 +1,155 @@
+"""The jobs of the ops that multiply by weights."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from core import ops
+from core.backend import round_up
+from core.cpu import geometry, sizes
+from core.cpu.decoders import coding_of
+from core.cpu.kernels import direct, packing, panels, products, routing
+from core.cpu.recording.recorder import WHOLE_STEP, Argument, Recorder, norm_arguments
+from core.cpu.storage import address_of
+from core.weights import row_bytes
+
+_SHORT_CHUNK_ROWS = 16
+_CHUNKS_FOR_A_THREAD = 6
+_FEWEST_CHUNK_TOKENS = 64
+
+
+@dataclass(frozen=True)
+class _Products:
+    """Records the products of one op."""
+
+    recorder: Recorder
+    work: dict[str, int]
+    experts: ops.Experts | None = None
+
+    def pack(
+        self,
+        x: Argument,
+        linears: Sequence[ops.Linear],
+        norm: ops.RmsNorm | None = None,
+        sources: int | None = None,
+    ) -> None:
+        copies = self.experts.used if self.experts else 1
+        for floating in dict.fromkeys(sizes.is_floating(linear.matrix) for linear in linears):
+            self.recorder.job(
+                packing.pack.given(floating=floating),
+                copies,
+                out=self.work[sizes.packed_name(floating)],
+                x=x,
+                width=linears[0].matrix.columns,
+                copies=copies,
+                sources=sources,
+                **norm_arguments(norm),
+            )
+
+    def multiply(
+        self,
+        linears: Sequence[ops.Linear],
+        outs: Sequence[int],
+        activation: ops.Activation | None = None,
+        residual: ops.Value | None = None,
+    ) -> None:
+        """With an activation, the two linears are a gate and its value, and have one output."""
+        recorder, gated = self.recorder, activation is not None
+        chunk_rows = _SHORT_CHUNK_ROWS if recorder.short else geometry.CHUNK_ROWS
+        matrices, row_chunks = [], 0
+        for linear, out in zip(linears, outs, strict=False):
+            row_chunks += -(-linear.matrix.rows // chunk_rows)
+            matrices.append(self._describe(linear, out, row_chunks))
+        if gated:
+            matrices.append(self._describe(linears[1], 0, row_chunks))
+        batches, per_tokens = self._batching(row_chunks)
+        recorder.job(
+            products.multiply,
+            batches * row_chunks,
+            per_tokens,
+            matrices=recorder.keep(matrices),
+            gated=gated,
+            row_chunks=row_chunks,
+            chunk_rows=chunk_rows,
+            chunk_tokens=per_tokens,
+            batches=self.work.get("batches"),
+            experts_used=self.experts.used if self.experts else 0,
+            residual=residual,
+            finish=products.finish.given(activation=activation),
+            lanes=recorder.library.tier.lanes,
+        )
+
+    def _batching(self, row_chunks: int) -> tuple[int, int]:
+        """So many batches for every so many tokens."""
+        if self.experts and self.recorder.short:
+            return self.experts.used, 1
+        if self.experts:
+            return sizes.most_batches(self.experts, self.recorder.most_tokens), WHOLE_STEP
+        # Smaller batches decode the weights more often, but give every thread enough chunks.
+        pieces = -(-_CHUNKS_FOR_A_THREAD * self.recorder.layout.device.threads // row_chunks)
+        tokens = geometry.CHUNK_TOKENS >> (pieces - 1).bit_length()
+        return 1, max(tokens, _FEWEST_CHUNK_TOKENS)
+
+    def _describe(self, linear: ops.Linear, out: int, end_chunk: int) -> products.Matrix:
+        storage, library = self.recorder.storage, self.recorder.library
+        kind, data = linear.matrix.type, storage.matrix(linear.matrix)
+        coding, long = coding_of(kind, library.tier), not self.recorder.short
+        directly = direct.multiply_directly.given(kind=kind)
+        return products.Matrix(
+            weights=address_of(data),
+            row_stride=data.strides[-2],
+            expert_stride=data.strides[0] if data.ndim == 3 else 0,
+            rows=linear.matrix.rows,
+            columns=round_up(linear.matrix.columns, geometry.GROUP),
+            span_bytes=row_bytes(kind, geometry.SPAN),
+            scale=storage.address(linear.scale),
+            bias=storage.address(linear.bias),
+            out=out,
+            end_chunk=end_chunk,
+            packed=self.work[sizes.packed_name(coding.floating)],
+            token_bytes=geometry.packed_span_bytes(coding.floating),
+            one_token=library.slot(directly.given(single=True)),
+            few_tokens=library.slot(directly.given(single=False)),
+            fill_panel=library.slot(panels.fill_panel.given(kind=kind)) if long else 0,
+            multiply_panel=library.slot(panels.multiply_panel.given(coding=coding)) if long else 0,
+            panel_rows=panels.tile_shape(coding, library.tier)[0] * library.tier.lanes,
+        )
+
+
+def project(recorder: Recorder, op: ops.Project) -> None:
+    jobs = _Products(recorder, recorder.work(op))
+    jobs.pack(op.x, op.linears, op.norm)
+    jobs.multiply(op.linears, [recorder.storage.address(out) for out in op.out], None, op.residual)
+
+
+def gated_project(recorder: Recorder, op: ops.GatedProject) -> None:
+    jobs = _Products(recorder, recorder.work(op))
+    jobs.pack(op.x, (op.gate, op.up), op.norm)
+    jobs.multiply((op.gate, op.up), [recorder.storage.address(op.out)], op.activation)
+
+
+def experts(recorder: Recorder, op: ops.Experts) -> None:
+    work = recorder.work(op)
+    choice = {"experts": op.scores.width, "used": op.used, "chosen": work["chosen"]}
+    recorder.job(routing.choose_experts, scores=op.scores, shares=work["shares"], **choice)
+    most_batches = sizes.most_batches(op, recorder.most_tokens)
+    recorder.job(
+        routing.sort_visits,
+        1,
+        WHOLE_STEP,
+        most_batches=recorder.most_tokens * op.used if recorder.short else most_batches,
+        **choice,
+        **{name: work[name] for name in ("tally", "places", "sources", "batches")},
+    )
+    jobs = _Products(recorder, work, op)
+    jobs.pack(op.x, (op.gate, op.up), op.norm, work["sources"])
+    jobs.multiply((op.gate, op.up), [work["hidden"]], op.activation)
+    jobs.pack(work["hidden"], (op.down,))
+    jobs.multiply((op.down,), [work["results"]])
+    recorder.job(
+        routing.mix_experts,
+        out=op.out,
+        residual=op.residual,
+        width=op.out.width,
+        used=op.used,
+        **{name: work[name] for name in ("results", "places", "shares")},
+    )

@@ -1,0 +1,72 @@
+"""Aligned memory, and the addresses that kernels are given."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from core.backend import ALIGNMENT, Layout, round_up
+from core.cpu import sizes
+from core.errors import DeviceError
+from core.ops import Op, State, Value
+from core.weights import Bytes, Floats, Tensor
+
+
+def address_of(array: NDArray[Any]) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def allocate(size: int) -> Bytes:
+    """Zeros, which take no memory until they are written."""
+    try:
+        memory = np.zeros(size + ALIGNMENT, np.uint8)
+    except MemoryError as error:
+        raise DeviceError(
+            f"There is not enough free memory: {size / 2**30:.1f} GB more was needed. "
+            "Try a shorter context or a smaller model."
+        ) from error
+    start = -address_of(memory) % ALIGNMENT
+    return memory[start : start + size]
+
+
+def _padded(matrix: Tensor) -> Bytes:
+    shape = (*matrix.shape[:-1], sizes.padded_row_bytes(matrix))
+    copy = allocate(math.prod(shape)).reshape(shape)
+    copy[..., : matrix.data.shape[-1]] = matrix.data
+    return copy
+
+
+class Storage:
+    """Everything that a layout's kernels read and write."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._offsets = layout.offsets
+        self._arena = allocate(layout.arena_bytes)
+        self._work = allocate(sizes.work_bytes(layout))
+        self._padded = {matrix: _padded(matrix) for matrix in sizes.ragged_matrices(layout)}
+        self.turns = {key: allocate(size) for key, size in sizes.turns_bytes(layout).items()}
+        self.states = {s: allocate(sizes.state_bytes(s, layout.capacity)) for s in layout.states}
+        self.token_ids = np.zeros(layout.capacity.batch, np.int64)
+
+    def rows(self, value: Value, count: int) -> Floats:
+        start = self._offsets[value]
+        floats = self._arena[start : start + 4 * count * value.width].view(np.float32)
+        return floats.reshape(count, value.width)
+
+    def matrix(self, tensor: Tensor) -> Bytes:
+        return self._padded.get(tensor, tensor.data)
+
+    def address(self, thing: Value | Tensor | State | None) -> int:
+        if thing is None:
+            return 0
+        if isinstance(thing, Value):
+            return address_of(self._arena) + self._offsets[thing]
+        return address_of(thing.data if isinstance(thing, Tensor) else self.states[thing])
+
+    def work_addresses(self, op: Op, rows: int) -> dict[str, int]:
+        addresses, free = {}, address_of(self._work)
+        for name, size in sizes.work_buffers(op, rows).items():
+            addresses[name] = free
+            free += round_up(size, ALIGNMENT)
+        return addresses
