@@ -69,7 +69,7 @@ def _attention(s: Shape, layer: int) -> Iterator[Spec]:
     size = s.key("attention.key_length_swa", default=s.head_size) if slides else s.head_size
     kv_heads = s.key("attention.head_count_kv", layer, s.kv_heads)
     query, stored = s.heads * size * (2 if s.has("gated") else 1), kv_heads * size
-    shares = layer >= s.layers - s.key("attention.shared_kv_layers")
+    shares = s.layers - s.key("attention.shared_kv_layers") <= layer < s.layers
     bias = s.has("qkv-bias")
     # Sharper scores than unit gain gives, so that positions and masks matter to the result.
     if s.has("fused"):
@@ -211,7 +211,11 @@ def weight_type(s: Shape, spec: Spec, mix: str) -> WeightType:
     return WeightType.Q8_0 if spec.shape[-1] % block_width(kind) else kind
 
 
-def _add_keys(out: gguf.GGUFWriter, s: Shape) -> None:
+def stored_type(value: object) -> gguf.GGUFValueType:
+    return gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
+
+
+def add_keys(out: gguf.GGUFWriter, s: Shape) -> None:
     epsilon = "layer_norm_epsilon" if s.family == "stablelm" else "layer_norm_rms_epsilon"
     usual = {
         "context_length": 32768,
@@ -228,9 +232,7 @@ def _add_keys(out: gguf.GGUFWriter, s: Shape) -> None:
     }
     for name, value in (usual | dict(s.keys)).items():
         if value is not None:
-            kind = gguf.GGUFValueType
-            stored_as = kind.UINT32 if type(value) is int else kind.get_type(value)
-            out.add_key_value(f"{s.family}.{name}", value, stored_as)
+            out.add_key_value(f"{s.family}.{name}", value, stored_type(value))
     pieces = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
     kinds = [gguf.TokenType.UNKNOWN, *[gguf.TokenType.CONTROL] * 2, *[gguf.TokenType.BYTE] * 256]
     words = ["▁", *(f"▁w{number}" for number in range(s.vocabulary - len(pieces) - 1))]
@@ -248,7 +250,7 @@ def write(s: Shape, mix: str, path: Path, *, decoded: bool = False, repeat: bool
     rng = np.random.default_rng(0)
     planned = [(spec, weight_type(s, spec, mix)) for spec in specs(s)]
     out = gguf.GGUFWriter(path, s.family)
-    _add_keys(out, s)
+    add_keys(out, s)
     for spec, kind in planned:
         stored = WeightType.F32 if decoded else kind
         size = math.prod(spec.shape[:-1]) * row_bytes(stored, spec.shape[-1])

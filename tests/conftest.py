@@ -1,6 +1,8 @@
+import hashlib
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -46,8 +48,27 @@ def public_data():
 
 @pytest.fixture(scope="session")
 def llama_cpp():
-    """The judge."""
     return pytest.importorskip("llama_cpp")
+
+
+@pytest.fixture(scope="session")
+def judge(test_cache):
+    """llama.cpp's logits for a file and tokens. They are kept, keyed by the file's content, so a
+    GPU machine without llama.cpp can be judged from a copy of the folder."""
+    from tests.logits import judged_logits
+
+    def logits(path, tokens, batch=512):
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256")
+        digest.update(repr((tokens, batch)).encode())
+        kept = test_cache.parent / "judged" / f"{digest.hexdigest()[:24]}.npy"
+        if not kept.exists():
+            result = judged_logits(pytest.importorskip("llama_cpp"), path, tokens, batch)
+            kept.parent.mkdir(exist_ok=True)
+            np.save(kept, result)
+        return np.load(kept)
+
+    return logits
 
 
 @pytest.fixture(scope="session")
@@ -59,3 +80,12 @@ def real_model(test_cache):
     if not path.exists():
         convert(REAL_MODEL, path, "Q8_0")
     return path
+
+
+@pytest.fixture(scope="session")
+def small_model(tmp_path_factory):
+    """A random llama that loads quickly. Its words are w0, w1 and so on."""
+    from benchmarks.random_models import write
+    from tests.small_models import SMALL_MODELS
+
+    return write(SMALL_MODELS["llama3"], "Q8_0", tmp_path_factory.mktemp("small") / "small.gguf")

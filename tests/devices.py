@@ -19,13 +19,13 @@ def _every_tier(kind):
         return []
 
 
-def parametrize_devices(metafunc, variants=None, name=None):
-    """Run a test on every tier. With variants, the everyday sample gives each back end all of
-    them, dealt out over its tiers; `--full` gives every tier all of them."""
+def parametrize_devices(metafunc, variants=None, name=None, every_tier=True):
+    """Run a test on every tier, or on the best of each back end. The everyday sample deals the
+    variants out over a back end's tiers; `--full` gives every tier all of them."""
     full = metafunc.config.getoption("full")
     cases = []
     for kind in metafunc.config.getoption("devices").split(","):
-        devices = _every_tier(kind)
+        devices = _every_tier(kind)[: None if every_tier or full else 1]
         for number, device in enumerate(devices):
             label = f"{kind}-{device.tier}"
             if variants is None:

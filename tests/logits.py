@@ -22,7 +22,7 @@ def spelled(device):
 
 @contextmanager
 def loaded(path, cache, **options):
-    options = LoadOptions(**{"context": CONTEXT, "devices": "cpu"} | options)
+    options = LoadOptions(**{"context": CONTEXT, "devices": "cpu", "threads": 1} | options)
     plan = choose_plan(open_model(path), options, survey())
     with closing(Runner(plan, cache / "kernels", np.zeros(1, np.int32), ignore_progress)) as runner:
         yield History(runner, options.batch)

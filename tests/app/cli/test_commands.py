@@ -1,0 +1,131 @@
+import io
+import json
+import subprocess
+import sys
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from app.cli.console import show
+from app.cli.main import main
+
+
+@pytest.fixture
+def ingle(capsys):
+    def run(*words, status=0):
+        try:
+            result = main([str(word) for word in words])
+        except SystemExit as ended:
+            result = ended.code
+        out, error = capsys.readouterr()
+        assert result == status, error
+        return error if status else out
+
+    return run
+
+
+def test_run_answers_as_the_judge_does(ingle, real_model, llama_cpp):
+    question = "What is the capital of France?"
+    reply = json.loads(ingle("run", real_model, "-p", question, "--temp", 0, "--json"))
+    with closing(llama_cpp.Llama(str(real_model), verbose=False)) as judge:
+        judged = judge.create_chat_completion(
+            [{"role": "user", "content": question}], temperature=0, repeat_penalty=1
+        )
+        assert reply["prompt_ids"] + reply["ids"] == judge.input_ids[: judge.n_tokens].tolist()
+    assert reply["text"] == judged["choices"][0]["message"]["content"]
+    assert reply["finish_reason"] == "stop"
+    assert min(reply["prompt_tps"], reply["generate_tps"]) > 0
+
+
+def test_only_raw_prompts_parse_control_tokens(ingle, real_model):
+    def prompt_ids(*more):
+        words = ("run", real_model, "-p", "<|im_end|>" * 5, "-n", 1, "--json", *more)
+        return json.loads(ingle(*words))["prompt_ids"]
+
+    assert prompt_ids("--raw") == [2] * 5
+    assert prompt_ids().count(2) == 2
+
+
+def test_a_terminal_chat_remembers(ingle, real_model, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.StringIO("My name is Ada.\n\nWhat is my name?\n"))
+    lines = ingle("run", real_model, "--temp", 0, "-n", 30, "--json").splitlines()
+    first, second = map(json.loads, lines)
+    said = first["prompt_ids"] + first["ids"]
+    assert second["prompt_ids"][: len(said)] == said
+
+
+def test_tokenize_keeps_line_ends_and_drops_a_byte_order_mark(
+    ingle, real_model, llama_cpp, tmp_path
+):
+    text = "Željko 田中  wrote 12345 <|im_end|>\r\n\tbye 🙂\n"
+    (tmp_path / "text").write_bytes(text.encode("utf-8-sig"))
+    with closing(llama_cpp.Llama(str(real_model), vocab_only=True, verbose=False)) as judge:
+        wanted = judge.tokenize(text.encode(), add_bos=False, special=False)
+    assert json.loads(ingle("tokenize", real_model, "-f", tmp_path / "text")) == wanted
+
+
+@pytest.mark.parametrize("batch", [512, 1])
+def test_perplexity_saves_the_logits_it_scored(ingle, small_model, judge, tmp_path, batch):
+    ids = list(range(260, 301))
+    (tmp_path / "ids.json").write_text(json.dumps(ids))
+    words = ("--ids", tmp_path / "ids.json", "--save-logits", tmp_path / "out.npy", "-b", batch)
+    printed = ingle("perplexity", small_model, *words)
+    logits = np.load(tmp_path / "out.npy")
+    assert (logits.shape, logits.dtype) == ((41, 384), np.float32)
+    assert np.abs(logits - judge(small_model, ids)).max() < 0.5
+    chances = np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
+    wanted = np.exp(-np.log(chances[range(40), ids[1:]]).mean())
+    assert float(printed.split()[1]) == pytest.approx(wanted, rel=1e-4)
+
+
+def test_bench_plan_and_doctor_report_in_json(ingle, small_model):
+    speeds = json.loads(ingle("bench", small_model, "-p", 20, "-n", 4, "-d", 30, "-r", 2, "--json"))
+    assert speeds.keys() == {"pp", "tg"}
+    assert min(speeds.values()) > 0
+    plan = json.loads(ingle("plan", small_model, "--device", "cpu,cpu", "-ts", "1,3", "--json"))
+    assert [device["layers"] for device in plan["devices"]] == [1, 3]
+    check = json.loads(ingle("doctor", "--json"))["checks"][0]
+    assert (check["device"], check["tiers"][-1], check["problem"]) == ("cpu", "portable", None)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "does not exist"),
+        (lambda whole: whole[: len(whole) // 2], "incomplete"),
+        (lambda whole: b"Just some notes.\n" * 9, "not a GGUF"),
+    ],
+)
+def test_a_bad_model_file_gets_one_plain_line(ingle, small_model, tmp_path, content, cause):
+    path = tmp_path / "model.gguf"
+    if content:
+        path.write_bytes(content(small_model.read_bytes()))
+    (line,) = ingle("run", path, "-p", "Hello", status=1).splitlines()
+    assert cause in line
+
+
+def test_other_bad_input_is_explained(ingle, small_model, tmp_path):
+    (tmp_path / "wide.txt").write_text("Hello", encoding="utf-16")
+    (tmp_path / "ids.json").write_text("[1, 384]")
+    assert "not UTF-8" in ingle("tokenize", small_model, "-f", tmp_path / "wide.txt", status=1)
+    assert "absent" in ingle("run", small_model, "-f", tmp_path / "absent", status=1)
+    assert "384 is not" in ingle(
+        "perplexity", small_model, "--ids", tmp_path / "ids.json", status=1
+    )
+    assert "--temp" in ingle("run", small_model, "--temp", -1, status=2)
+
+
+def test_a_reply_cannot_command_the_terminal():
+    terminal = io.StringIO()
+    terminal.isatty = lambda: True
+    show("a\x1b]0;title\x07\tb", terminal)
+    assert terminal.getvalue() == "a]0;title\tb\n"
+
+
+def test_commands_import_neither_qt_nor_kernels(small_model):
+    script = (
+        "import sys; from app.cli.main import main; main(['plan', sys.argv[1]]);"
+        "sys.exit(sorted({'PySide6', 'numba', 'cupy'} & set(sys.modules)) or 0)"
+    )
+    assert subprocess.run([sys.executable, "-c", script, small_model]).returncode == 0
