@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from core.ops import KeyValueCache, Op, RecurrentState, State, Value, parts
 from core.progress import Report
-from core.weights import Bytes, Floats, Tensor
+from core.weights import Bytes, Floats, Tensor, WeightType
 
 SHORT_STEP = 8
 """Steps of up to this many tokens give each token the same bits, whatever the step's size."""
@@ -50,6 +50,9 @@ class Capacity:
     context: int
     batch: int
     """The most tokens in a step; at least `SHORT_STEP`."""
+    key_type: WeightType = WeightType.F16
+    value_type: WeightType = WeightType.F16
+    """F16, or where head sizes are multiples of 32, Q8_0 or Q4_0: see `reference.as_stored`."""
 
     def slots(self, cache: KeyValueCache) -> int:
         """How many positions a cache holds, a multiple of 256. Position p is in slot p % slots."""
@@ -76,6 +79,9 @@ class Layout:
     offsets: Mapping[Value, int]
     """Where each value starts in the arena; multiples of `ALIGNMENT`."""
     arena_bytes: int
+    streamed: frozenset[Tensor] = frozenset()
+    """Matrices that a GPU does not keep: it fetches them from RAM for each step that uses them.
+    Only steps longer than `SHORT_STEP` do, and always in the order of `segments`."""
 
     @cached_property
     def ops(self) -> tuple[Op, ...]:

@@ -21,6 +21,10 @@ class DeviceError(IngleError):
     """A device is absent, out of memory or gave wrong results."""
 
 
+class DeviceMemoryError(DeviceError):
+    """A device refused an allocation; a smaller plan may succeed."""
+
+
 class NetworkError(IngleError):
     """A download could not be made."""
 

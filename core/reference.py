@@ -3,12 +3,13 @@
 from collections import defaultdict
 from functools import singledispatchmethod
 
+import gguf
 import numpy as np
 from numpy.typing import NDArray
 
 from core import ops
 from core.backend import Step
-from core.weights import Tensor
+from core.weights import Tensor, WeightType
 
 Array = NDArray[np.float64]
 HALF_MAX = 65504.0
@@ -73,14 +74,32 @@ def turn(rope: ops.Rope | None, heads: Array, positions: NDArray[np.int_]) -> Ar
     return result
 
 
-def as_stored(x: Array) -> Array:
-    return np.clip(x, -HALF_MAX, HALF_MAX).astype(np.float16).astype(np.float64)
+def mixed_evenly(heads: Array) -> Array:
+    """The orthonormal Hadamard transform, its own inverse, of each run of a head's values. A run
+    is the largest power of two that divides the head's size."""
+    size = heads.shape[-1]
+    matrix = np.ones((1, 1))
+    while len(matrix) < size & -size:
+        matrix = np.kron([[1, 1], [1, -1]], matrix) / np.sqrt(2)
+    return np.asarray((heads.reshape(-1, len(matrix)) @ matrix).reshape(heads.shape))
+
+
+def as_stored(heads: Array, kind: WeightType) -> Array:
+    """What a cache gives back. A quantized one holds its heads mixed, so that one outlier does
+    not set the scale of a whole block."""
+    if kind is WeightType.F16:
+        return np.clip(heads, -HALF_MAX, HALF_MAX).astype(np.float16).astype(np.float64)
+    mixed = np.clip(mixed_evenly(heads), -HALF_MAX, HALF_MAX).astype(np.float32)
+    return mixed_evenly(gguf.dequantize(gguf.quantize(mixed, kind), kind).astype(np.float64))
 
 
 class Reference:
     """Runs ops on `values`. It keeps every position of every cache, windows or not."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self, key_type: WeightType = WeightType.F16, value_type: WeightType = WeightType.F16
+    ) -> None:
+        self._cache_types = (key_type, value_type)
         self.values: dict[ops.Value, Array] = {}
         self._states: dict[ops.State, list[Array]] = defaultdict(list)
 
@@ -173,8 +192,8 @@ class Reference:
         )
         old = self._states[op.cache] or [part[:0] for part in new]
         self._states[op.cache] = [
-            np.concatenate([kept[: positions[0]], as_stored(added)])
-            for kept, added in zip(old, new, strict=True)
+            np.concatenate([kept[: positions[0]], as_stored(added, kind)])
+            for kept, added, kind in zip(old, new, self._cache_types, strict=True)
         ]
 
     @_compute.register

@@ -1,6 +1,7 @@
 """Runs ops on a back end and on the reference, and says where the two differ."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from core.backends import open_backend
 from core.placement.arena import lay_out
 from core.progress import Report, ignore_progress
 from core.reference import Array, Reference
-from core.weights import Floats
+from core.weights import Floats, Tensor, WeightType
 
 # Relative error of a token's row. Products round their inputs to eight bits, attention to sixteen.
 _TOLERANCES: dict[type, float] = {
@@ -21,14 +22,15 @@ _TOLERANCES: dict[type, float] = {
     ops.Attend: 0.004,
     ops.DeltaNet: 0.002,
 }
+# A value on the edge between two codes may round either way.
+_QUANTIZED_CACHE_TOLERANCE = 0.03
 _FLOAT_TOLERANCE = 2e-5
 _ELEMENT_SLACK = 8
 
 
-def difference(op: ops.Op, got: Floats, wanted: Array) -> str | None:
+def difference(got: Floats, wanted: Array, tolerance: float) -> str | None:
     if not np.isfinite(got).all():
         return f"{np.count_nonzero(~np.isfinite(got))} results are missing or not finite"
-    tolerance = _TOLERANCES.get(type(op), _FLOAT_TOLERANCE)
     error = got - wanted
     size = np.sqrt((wanted**2).mean(1, keepdims=True)) + 1e-30
     by_token = np.sqrt((error**2).mean(1, keepdims=True)) / size
@@ -51,7 +53,9 @@ class Trial:
         capacity: Capacity,
         kernel_cache: Path,
         report: Report = ignore_progress,
+        streamed: frozenset[Tensor] = frozenset(),
     ) -> None:
+        self._capacity = capacity
         self.segment = Segment(tuple(tried), capacity.batch)
         self.results = {value: op for op in tried for value in ops.outputs(op)}
         self.inputs = [
@@ -59,10 +63,10 @@ class Trial:
             for value in dict.fromkeys(ops.parts(self.segment.ops, ops.Value))
             if value not in self.results
         ]
-        layout = lay_out(device, capacity, [self.segment], self.results)
+        layout = replace(lay_out(device, capacity, [self.segment], self.results), streamed=streamed)
         self.stop = np.zeros(1, np.int32)
         self.backend = open_backend(layout, kernel_cache, self.stop, report)
-        self._reference = Reference()
+        self._reference = Reference(capacity.key_type, capacity.value_type)
 
     def run(self, step: Step, given: Mapping[ops.Value, Floats]) -> dict[ops.Value, Floats]:
         """The back end's results. They start as NaN, so that a skipped one shows."""
@@ -82,8 +86,18 @@ class Trial:
             f"{type(op).__name__} {self.segment.ops.index(op)}, "
             f"{step.count} tokens at {step.position}: {problem}"
             for value, op in self.results.items()
-            if (problem := difference(op, got[value], self._reference.values[value]))
+            if (
+                problem := difference(
+                    got[value], self._reference.values[value], self._tolerance(op)
+                )
+            )
         ]
+
+    def _tolerance(self, op: ops.Op) -> float:
+        quantized = {self._capacity.key_type, self._capacity.value_type} != {WeightType.F16}
+        if isinstance(op, ops.Attend) and quantized:
+            return _QUANTIZED_CACHE_TOLERANCE
+        return _TOLERANCES.get(type(op), _FLOAT_TOLERANCE)
 
     def random_inputs(self, count: int, rng: np.random.Generator) -> dict[ops.Value, Floats]:
         return {v: rng.standard_normal((count, v.width), np.float32) for v in self.inputs}

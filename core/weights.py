@@ -1,7 +1,7 @@
 """Tensors as they lie in a model file."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import gguf
 import numpy as np
@@ -60,10 +60,15 @@ class Tensor:
     def slice_rows(self, start: int, stop: int) -> "Tensor":
         """Those rows, of every expert."""
         shape = (*self.shape[:-2], stop - start, self.columns)
-        return replace(self, shape=shape, data=self.data[..., start:stop, :])
+        return Tensor(self.name, self.type, shape, self.data[..., start:stop, :])
+
+    def slice_columns(self, start: int, stop: int) -> "Tensor":
+        """The bounds must lie between quantization blocks."""
+        data = self.data[..., row_bytes(self.type, start) : row_bytes(self.type, stop)]
+        return Tensor(self.name, self.type, (*self.shape[:-1], stop - start), data)
 
     def expert(self, index: int) -> "Tensor":
-        return replace(self, shape=self.shape[1:], data=self.data[index])
+        return Tensor(self.name, self.type, self.shape[1:], self.data[index])
 
     def to_floats(self) -> Floats:
         floats: Floats = gguf.dequantize(np.ascontiguousarray(self.data), self.type)

@@ -25,10 +25,19 @@ ATTENTION = {
     "no-rope": {"heads": 7, "cache_heads": 1, "size": 96, "turned": 0, "temperature": (0.3, 50)},
     "shared": {"heads": 8, "cache_heads": 1, "size": 512, "norms": True, "shared": True},
 }
+Q4_0, F16 = WeightType.Q4_0, WeightType.F16
+CACHES = {
+    "q8-q8": ("plain", Q8_0, Q8_0),
+    "q4-q4": ("wide-groups", Q4_0, Q4_0),
+    "q8-q4": ("gated", Q8_0, Q4_0),
+    "q4-f16": ("no-rope", Q4_0, F16),
+    "f16-q8": ("window-sinks", F16, Q8_0),
+    "q4-q8": ("shared", Q4_0, Q8_0),
+}
 
 
 def pytest_generate_tests(metafunc):
-    variants = {"kind": WEIGHT_TYPES, "attention": list(ATTENTION)}
+    variants = {"kind": WEIGHT_TYPES, "attention": list(ATTENTION), "stored": list(CACHES)}
     name = next((name for name in variants if name in metafunc.fixturenames), None)
     parametrize_devices(metafunc, variants.get(name), name)
 
@@ -42,9 +51,9 @@ def rng():
 def trial(device, test_cache):
     opened = []
 
-    def start(*tried, context=1024, batch=131, threads=device.threads):
+    def start(*tried, context=1024, batch=131, threads=device.threads, types=(), **more):
         where = replace(device, threads=threads)
-        opened.append(Trial(where, tried, Capacity(context, batch), test_cache))
+        opened.append(Trial(where, tried, Capacity(context, batch, *types), test_cache, **more))
         return opened[-1]
 
     yield start
@@ -175,6 +184,23 @@ def test_mixed_types_slices_and_activations(trial, rng):
     check_short_steps_agree(products, rng)
 
 
+def test_column_slices_and_streamed_matrices(trial, device, rng):
+    def columns(kind, shape, start, stop):
+        return Linear(random_matrix(kind, shape, rng).slice_columns(start, stop))
+
+    mixture = experts(Q4_K, Q8_0, 256, 96, 6, 2, rng, Activation.SILU)
+    tried = (
+        project(Value(512), columns(Q6_K, (150, 1024), 256, 768), residual=Value(150)),
+        project(Value(96), columns(Q8_0, (70, 320), 224, 320)),
+        project(Value(45), columns(F16, (70, 333), 11, 56)),
+        replace(mixture, down=columns(Q8_0, (6, 256, 288), 32, 128)),
+    )
+    check(trial(*tried), rng)
+    if device.kind == "cuda":
+        matrices = frozenset(each.matrix for each in ops.parts(tried, Linear))
+        check(trial(*tried, streamed=matrices), rng, (131, 9, 64))
+
+
 def test_one_row_and_long_rows(trial, rng):
     x = Value(14336)
     single = Linear(Tensor.from_floats("ones", np.ones((1, 576))))
@@ -275,8 +301,19 @@ def attend(
 
 
 def test_attention(trial, attention, rng):
+    check_attention(trial(*attend(rng, **ATTENTION[attention])), rng)
+
+
+def test_attention_on_a_quantized_cache(trial, stored, rng):
+    attention, *types = CACHES[stored]
+    attending = trial(*attend(rng, **ATTENTION[attention]), types=types)
+    cache = attending.segment.ops[0].cache
+    attending.backend.restore(cache, np.full_like(attending.backend.save(cache), 0xFF))
+    check_attention(attending, rng)
+
+
+def check_attention(attending, rng):
     """Long enough for a window's cache to wrap around, then rewound."""
-    attending = trial(*attend(rng, **ATTENTION[attention]))
     sizes = (*STEP_SIZES, 131, 100, 1, 8)
     check(attending, rng, sizes)
     check(attending, rng, (1, 20), position=sum(sizes) - 30)
