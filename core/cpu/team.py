@@ -165,6 +165,7 @@ class Team:
             alarm.set()
         for thread in self._helpers:
             thread.join()
+        del self._scratch
 
     def _help(self, thread: int, alarm: threading.Event) -> None:
         while not self._closed:

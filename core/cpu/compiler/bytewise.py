@@ -18,6 +18,14 @@ def _words(vector: ir.Value) -> Words:
     return Words(recast(vector, I32))
 
 
+def _instruction(name: str, element: ir.IntType, *vectors: ir.Value) -> ir.Value:
+    """An integer instruction that exists at every width, giving elements of that type."""
+    narrowest = f"sse2.{name}" if name == "pmadd.wd" else f"ssse3.{name}.128"
+    full_name = {4: narrowest, 8: f"avx2.{name}", 16: f"avx512.{name}.512"}[tier().lanes]
+    result = ir.VectorType(element, 32 * tier().lanes // element.width)
+    return call_llvm(f"x86.{full_name}", result, *vectors)
+
+
 def products_in_short_sum(largest_code: int) -> int:
     """How many vectors of byte products a 16-bit sum holds, as a power of two up to 8."""
     fitting = 0x7FFF // (2 * largest_code * LARGEST_INPUT)
@@ -39,11 +47,10 @@ class DotProduct:
     def add(self, codes: Words, inputs: Words) -> None:
         if tier().saturates:
             self._add_through_shorts(codes, inputs)
-        elif tier().native:
+        else:
             name, total = f"x86.avx512.vpdpbusd.{32 * codes.length}", self._total.value
             self._total = Words(call_llvm(name, total.type, total, codes.value, inputs.value))
-        else:
-            self._total += _portable_dot(codes, inputs)
+            self._total = self._total.pinned()
 
     def total(self) -> Words:
         assert self._pending is None
@@ -52,46 +59,25 @@ class DotProduct:
     def _add_through_shorts(self, codes: Words, inputs: Words) -> None:
         unsigned, signed = _bytes(codes), _bytes(inputs)
         if self._signed:
-            signed = call_llvm("x86.avx2.psign.b", signed.type, signed, unsigned)
-            unsigned = call_llvm("abs.v32i8", unsigned.type, unsigned, ir.IntType(1)(0))
-        shorts = ir.VectorType(I16, 16)
-        pairs = call_llvm("x86.avx2.pmadd.ub.sw", shorts, unsigned, signed)
+            signed = _instruction("psign.b", I8, signed, unsigned)
+            name = f"abs.v{unsigned.type.count}i8"
+            unsigned = call_llvm(name, unsigned.type, unsigned, ir.IntType(1)(0))
+        pairs = _instruction("pmadd.ub.sw", I16, unsigned, signed)
         if self._pending is not None:
             pairs = builder().add(recast(self._pending.value, I16), pairs)
         self._count += 1
         if self._count % self._short_sum:
             self._pending = _words(pairs).pinned()
         else:
-            widened = call_llvm("x86.avx2.pmadd.wd", codes.value.type, pairs, shorts([1] * 16))
+            widened = _instruction("pmadd.wd", I32, pairs, pairs.type([1] * pairs.type.count))
             self._total, self._pending = (self._total + Words(widened)).pinned(), None
-
-
-def _portable_dot(codes: Words, inputs: Words) -> Words:
-    emit, length = builder(), 2 * codes.length
-    unsigned, signed = recast(codes.value, I16), recast(inputs.value, I16)
-    eight, wide = unsigned.type([8] * length), ir.VectorType(I32, length)
-    total = Words.full(0)
-    for to_top in (eight, unsigned.type([0] * length)):
-        left = emit.lshr(emit.shl(unsigned, to_top), eight)
-        right = emit.ashr(emit.shl(signed, to_top), eight)
-        products = Words(emit.mul(emit.sext(left, wide), emit.sext(right, wide)))
-        total += products.pick(range(0, length, 2)) + products.pick(range(1, length, 2))
-    return total
 
 
 def look_up(table: Sequence[int], indices: Words) -> Words:
     """Replace each byte, which is below 16, with that entry of the table."""
     source = _bytes(indices)
-    entries = [*table, *[0] * (16 - len(table))]
-    if tier().native:
-        name = "x86.avx512.pshuf.b.512" if indices.length == 16 else "x86.avx2.pshuf.b"
-        repeated = source.type(entries * (indices.length // 4))
-        return _words(call_llvm(name, source.type, repeated, source))
-    emit, found = builder(), source.type(None)
-    for index, entry in enumerate(entries):
-        matches = emit.icmp_unsigned("==", source, source.type([index] * source.type.count))
-        found = emit.select(matches, source.type([entry] * source.type.count), found)
-    return _words(found)
+    entries = [*table, *[0] * (16 - len(table))] * (indices.length // 4)
+    return _words(_instruction("pshuf.b", I8, source.type(entries), source))
 
 
 def spread_bits(words: Words, start: int) -> Words:
@@ -123,7 +109,7 @@ def gather(name: str, table: Sequence[int], indices: Words) -> Words:
         variable.initializer = variable.value_type(list(table))
         variable.linkage, variable.global_constant = "internal", True
     entries, kind = emit.module.globals[name], indices.value.type
-    if not tier().native:
+    if not tier().has_avx2:
         places = (emit.extract_element(indices.value, I32(lane)) for lane in range(indices.length))
         return Words(from_scalars([emit.load(emit.gep(entries, [I32(0), at])) for at in places]))
     start = kind(None), emit.bitcast(entries, I8.as_pointer()), indices.value

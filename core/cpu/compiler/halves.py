@@ -3,7 +3,7 @@
 from llvmlite import ir
 
 from core.cpu.compiler.control import F32, I16, I32, builder, tier
-from core.cpu.compiler.vectors import Floats, Words
+from core.cpu.compiler.vectors import Floats, Words, recast, shuffle
 
 HALF_MAX = 65504.0
 _EXPONENT_GAP = (127 - 15) << 23
@@ -13,7 +13,7 @@ _SMALLEST_NORMAL = 2.0**-14
 def widen(halves: ir.Value) -> Floats:
     """From a vector of 16-bit integers."""
     emit, length = builder(), halves.type.count
-    if tier().native:
+    if tier().has_avx2:
         typed = emit.bitcast(halves, ir.VectorType(ir.HalfType(), length))
         return Floats(emit.fpext(typed, ir.VectorType(F32, length)))
     bits = Words(emit.zext(halves, ir.VectorType(I32, length)))
@@ -28,7 +28,7 @@ def narrow(floats: Floats) -> ir.Value:
     """To a vector of 16-bit integers, rounding to even. What is too large becomes ±65504."""
     emit, result = builder(), ir.VectorType(I16, floats.length)
     floats = floats.at_most(HALF_MAX).at_least(-HALF_MAX)
-    if tier().native:
+    if tier().has_avx2:
         typed = emit.fptrunc(floats.value, ir.VectorType(ir.HalfType(), floats.length))
         return emit.bitcast(typed, result)
     size = floats.as_words() & 0x7FFFFFFF
@@ -37,6 +37,13 @@ def narrow(floats: Floats) -> ir.Value:
     subnormal = (size.as_floats() + 0.5).as_words() & 0x7FF
     bits = (size.as_floats() < _SMALLEST_NORMAL).choose(subnormal, normal)
     return emit.trunc((bits | floats.as_words().field(31, 1, to=15)).value, result)
+
+
+def both_halves(words: Words) -> list[Floats]:
+    """The half-precision numbers in the low and the high 16 bits of each lane."""
+    count = 2 * words.length
+    apart = shuffle(recast(words.value, I16), [*range(0, count, 2), *range(1, count, 2)])
+    return list(widen(apart).halves())
 
 
 def low_half(words: Words) -> Floats:

@@ -16,14 +16,14 @@ class Tier:
     """LLVM's names for what the tier uses beyond plain x86-64."""
 
     @property
-    def native(self) -> bool:
-        """Whether it uses x86 intrinsics, fused multiply-add and half-precision conversion."""
+    def has_avx2(self) -> bool:
+        """And with it fused multiply-add, half-precision conversion and gathers."""
         return "avx2" in self.features
 
     @property
     def saturates(self) -> bool:
         """Whether its byte products pass through 16-bit sums."""
-        return self.native and not {"avxvnni", "avx512vnni"} & set(self.features)
+        return not {"avxvnni", "avx512vnni"} & set(self.features)
 
 
 _AVX2 = ("avx2", "fma", "f16c")
@@ -32,7 +32,8 @@ TIERS = (
     Tier("avx512", 16, 32, _AVX512),
     Tier("avxvnni", 8, 16, (*_AVX2, "avxvnni")),
     Tier("avx2", 8, 16, _AVX2),
-    Tier("portable", 4, 16, ()),
+    # x86-64-v2, which NumPy needs too.
+    Tier("portable", 4, 16, ("sse4.2",)),
 )
 
 

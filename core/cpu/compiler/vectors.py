@@ -73,8 +73,6 @@ class Vector(Emitted):
 
     def pinned(self) -> Self:
         """Keeps the compiler from reordering the steps of a tile, which spills its registers."""
-        if not tier().native:
-            return self
         signature = ir.FunctionType(self.value.type, [self.value.type])
         return type(self)(builder().asm(signature, "", "=v,0", [self.value], side_effect=True))
 
@@ -195,7 +193,7 @@ class Floats(Vector):
         return Floats(builder().fneg(self.value))
 
     def times_plus(self, factor: "Floats | float", addend: "Floats | float") -> "Floats":
-        if not tier().native:
+        if not tier().has_avx2:
             return self * factor + addend
         values = self._matched(factor, addend)
         return Floats(call_llvm(f"fma.v{values[0].type.count}f32", values[0].type, *values))

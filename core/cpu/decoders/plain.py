@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from core.cpu.compiler.bytewise import add_bytes, bytes_above, spread_bits
-from core.cpu.compiler.halves import low_half
+from core.cpu.compiler.halves import both_halves
 from core.cpu.compiler.vectors import Words
 from core.cpu.decoders.block import Block, Coding, Group, centered, decoder, nibbles
 from core.weights import WeightType
@@ -18,7 +18,7 @@ def f32(block: Block) -> Iterator[Group]:
 
 @decoder(WeightType.F16, FLOATS)
 def f16(block: Block) -> Iterator[Group]:
-    yield Group([low_half(pair >> at).as_words() for pair in block.words(0, 16) for at in (0, 16)])
+    yield Group([half.as_words() for pair in block.words(0, 16) for half in both_halves(pair)])
 
 
 @decoder(WeightType.BF16, FLOATS)
@@ -38,8 +38,8 @@ def q4_0(block: Block) -> Iterator[Group]:
 
 @decoder(WeightType.Q4_1, Coding(15))
 def q4_1(block: Block) -> Iterator[Group]:
-    halves = block.word(0)
-    yield Group(nibbles(block.words(4, 4)), [low_half(halves)], [low_half(halves >> 16)])
+    scale, offset = both_halves(block.word(0))
+    yield Group(nibbles(block.words(4, 4)), [scale], [offset])
 
 
 def _five_bit_codes(block: Block, offset: int) -> list[Words]:
@@ -54,8 +54,8 @@ def q5_0(block: Block) -> Iterator[Group]:
 
 @decoder(WeightType.Q5_1, Coding(31))
 def q5_1(block: Block) -> Iterator[Group]:
-    halves = block.word(0)
-    yield Group(_five_bit_codes(block, 4), [low_half(halves)], [low_half(halves >> 16)])
+    scale, offset = both_halves(block.word(0))
+    yield Group(_five_bit_codes(block, 4), [scale], [offset])
 
 
 @decoder(WeightType.TQ2_0, Coding(3))

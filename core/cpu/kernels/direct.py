@@ -9,7 +9,7 @@ from core.cpu.compiler.vectors import Floats, Words
 from core.cpu.decoders import block_bytes, block_columns, coding_of, decode
 from core.cpu.decoders.block import Coding, Group
 from core.cpu.geometry import GROUP, SPAN, packed_group_bytes, packed_span_bytes
-from core.cpu.kernels.tiles import add_group
+from core.cpu.kernels.tiles import SumInMemory, add_group
 from core.weights import WeightType
 
 
@@ -54,9 +54,8 @@ def multiply_directly(
                     add_group(coding, [group], [inputs], [[total]])
                 else:
                     for token in loop(count):
-                        total.now = (out + token * lanes).load()
-                        add_group(coding, [group], [inputs + token * token_bytes], [[total]])
-                        (out + token * lanes).store(total.now)
+                        tile = [[SumInMemory(out + token * lanes)]]
+                        add_group(coding, [group], [inputs + token * token_bytes], tile)
                 inputs += group_bytes
         if single:
             out.store(total.now)

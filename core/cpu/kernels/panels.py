@@ -1,10 +1,12 @@
 """Products with many tokens: a span of some rows is decoded once, into a panel that stays in the
 first-level cache while every token passes by. A panel is [group][vector of rows][part]."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 
-from core.cpu.compiler.control import Int, Variable, loop, tier
+from core.cpu.compiler.control import Int, Variable, loop, tier, when
 from core.cpu.compiler.kernel import vector_kernel
 from core.cpu.compiler.memory import CACHE_LINE, FloatPointer, Pointer
 from core.cpu.compiler.tiers import Tier
@@ -13,7 +15,7 @@ from core.cpu.decoders import block_bytes, block_columns, coding_of, decode
 from core.cpu.decoders.block import Coding, Group
 from core.cpu.geometry import GROUP, SPAN, packed_group_bytes, packed_span_bytes
 from core.cpu.kernels.direct import lane_offsets
-from core.cpu.kernels.tiles import add_group
+from core.cpu.kernels.tiles import SumInMemory, Tile, add_group
 from core.weights import WeightType, row_bytes
 
 
@@ -106,14 +108,26 @@ def multiply_panel(
             ]
             for token in range(tokens)
         ]
-        tile = [
-            [Variable((continuing > 0).choose(place.load(), Floats.full(0))) for place in row]
-            for row in places
-        ]
-        for group in loop(columns // GROUP):
-            rows = [StoredGroup.within(panel, coding, group * vectors + v) for v in range(vectors)]
-            start = packed + first * token_bytes + group * group_bytes
-            add_group(coding, rows, [start + token * token_bytes for token in range(tokens)], tile)
-        for row, totals in zip(places, tile, strict=True):
-            for place, total in zip(row, totals, strict=True):
-                place.store(total.now)
+        with when(continuing < 1):
+            for place in chain(*places):
+                place.store(Floats.full(0))
+        with _sums_at(places, coding.floating or tier().registers == 32) as tile:
+            for group in loop(columns // GROUP):
+                rows = [
+                    StoredGroup.within(panel, coding, group * vectors + v) for v in range(vectors)
+                ]
+                start = packed + first * token_bytes + group * group_bytes
+                add_group(
+                    coding, rows, [start + each * token_bytes for each in range(tokens)], tile
+                )
+
+
+@contextmanager
+def _sums_at(places: Sequence[Sequence[FloatPointer]], in_registers: bool) -> Iterator[Tile]:
+    if not in_registers:
+        yield [[SumInMemory(place) for place in row] for row in places]
+        return
+    tile = [[Variable(place.load()) for place in row] for row in places]
+    yield tile
+    for place, total in zip(chain(*places), chain(*tile), strict=True):
+        place.store(total.now)

@@ -10,7 +10,23 @@ from core.cpu.compiler.vectors import Floats, Words
 from core.cpu.decoders.block import Coding
 from core.cpu.geometry import GROUP, HALF_SUMS_AT, SCALE_AT, SUM_AT
 
-Tile = Sequence[Sequence[Variable[Floats]]]
+
+class SumInMemory:
+    """Like a `Variable`, for when the registers are needed for other things."""
+
+    def __init__(self, place: FloatPointer) -> None:
+        self._place = place
+
+    @property
+    def now(self) -> Floats:
+        return self._place.load()
+
+    @now.setter
+    def now(self, new: Floats) -> None:
+        self._place.store(new)
+
+
+Tile = Sequence[Sequence[Variable[Floats] | SumInMemory]]
 """Running sums, by token and then by vector of rows."""
 
 
