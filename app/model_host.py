@@ -1,7 +1,7 @@
 """Holds the engine and its one model, for the window, the command line and the API alike."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -51,9 +51,10 @@ class ModelHost:
 
     def run(
         self, model: ModelChoice, work: protocol.Work | None = None, stop: Stop | None = None
-    ) -> Iterator[protocol.Event]:
+    ) -> Generator[protocol.Event, None, None]:
         """The events of loading `model`, if it is not loaded, and then those of `work`.
 
+        Without work, the last event is always `Loaded`.
         Failures raise `IngleError`. Stopping ends a reply in `Finished` and raises `Cancelled`
         from anything else. Leaving the iteration early cancels the job.
         """
@@ -67,6 +68,8 @@ class ModelHost:
             engine = self._running_engine()
             if not (self._loaded and self._loaded.choice == model):
                 yield from self._load(engine, model, stop)
+            elif work is None:
+                yield self._loaded.details
             if work is None:
                 return
             job = engine.submit(work)

@@ -1,0 +1,134 @@
+"""Turns a file into the text that a model will see, and says what it will not."""
+
+import io
+import threading
+import zipfile
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from app.chats.records import Attachment
+from app.wording import plural, size_in_words
+from core.errors import IngleError
+
+LIMIT_BYTES = 100_000_000
+_PICTURES = {".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff", ".heic", ".avif"}
+_WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
+_FALLBACK = "{http://schemas.openxmlformats.org/markup-compatibility/2006}Fallback"
+_pdfium_lock = threading.Lock()  # PDFium crashes if two threads use it, even on different files.
+
+
+class AttachmentError(IngleError):
+    """The file has no text that a model can be given."""
+
+
+def read_attachment(path: Path) -> Attachment:
+    suffix = path.suffix.lower()
+    if suffix in _PICTURES:
+        raise AttachmentError(f"{path.name} is a picture, and models in Ingle see only text.")
+    try:
+        with path.open("rb") as file:
+            data = file.read(LIMIT_BYTES + 1)
+    except OSError as error:
+        raise AttachmentError(f"{path.name} could not be read: {error.strerror}.") from error
+    _check_size(path.name, len(data))
+    reader = {".pdf": _read_pdf, ".docx": _read_docx}.get(suffix, _read_text)
+    text, unseen = reader(path.name, data)
+    if not text.strip():
+        only = f", only {unseen}" if unseen else ""
+        raise AttachmentError(f"{path.name} holds no text{only}.")
+    return Attachment(path.name, io.StringIO(text, newline=None).read(), unseen)
+
+
+def shortened(attachment: Attachment, share: float) -> Attachment:
+    """Its beginning. The model is told that the rest is missing."""
+    kept = attachment.text[: int(len(attachment.text) * share)]
+    rest = f"the last {plural(len(attachment.text) - len(kept), 'character')}"
+    unseen = " and ".join(filter(None, (attachment.unseen, rest)))
+    return Attachment(attachment.name, f"{kept}\n[The rest of the file is left out.]", unseen)
+
+
+def _check_size(name: str, size: int) -> None:
+    if size > LIMIT_BYTES:
+        raise AttachmentError(f"{name} is over the limit of {size_in_words(LIMIT_BYTES)}.")
+
+
+def _counted(counts: dict[str, int]) -> str:
+    return " and ".join(plural(count, noun) for noun, count in counts.items() if count)
+
+
+def _read_text(name: str, data: bytes) -> tuple[str, str]:
+    import charset_normalizer
+
+    match = charset_normalizer.from_bytes(data).best()
+    if match is None:
+        raise AttachmentError(f"{name} is not text. Ingle reads text, code, CSV, PDF and DOCX.")
+    return str(match), ""
+
+
+def _read_pdf(name: str, data: bytes) -> tuple[str, str]:
+    import pypdfium2
+
+    pages = []
+    scanned = images = length = 0
+    try:
+        with _pdfium_lock, closing(pypdfium2.PdfDocument(data)) as document:
+            for page in document:
+                text = page.get_textpage().get_text_bounded()
+                pictures = sum(1 for _ in page.get_objects([pypdfium2.raw.FPDF_PAGEOBJ_IMAGE]))
+                page.close()
+                if text.strip():
+                    # PDFium marks a hyphen at the end of a line with this character.
+                    pages.append(text.replace("\x02", "-"))
+                    images += pictures
+                    length += len(text)
+                    _check_size(name, length)
+                elif pictures:
+                    scanned += 1
+    except pypdfium2.PdfiumError as error:
+        locked = error.err_code == pypdfium2.raw.FPDF_ERR_PASSWORD
+        cause = "is protected by a password" if locked else "is damaged, or is not a PDF"
+        raise AttachmentError(f"{name} {cause}.") from error
+    return "\n\n".join(pages), _counted({"scanned page": scanned, "image": images})
+
+
+def _read_docx(name: str, data: bytes) -> tuple[str, str]:
+    import docx
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            _check_size(name, sum(member.file_size for member in archive.infolist()))
+        body = docx.Document(io.BytesIO(data)).element.body
+    except AttachmentError:
+        raise
+    except Exception as error:  # zipfile, zlib, lxml and docx each raise kinds of their own.
+        raise AttachmentError(
+            f"{name} is damaged, protected by a password, or not a Word document."
+        ) from error
+    # Word writes each text box twice, the second time for old readers.
+    for copy in list(body.iter(_FALLBACK)):
+        copy.clear()
+    unseen = {
+        "image": len(body.xpath(".//pic:pic")),
+        "note": len(body.xpath(".//w:footnoteReference | .//w:endnoteReference")),
+        "equation": len(body.xpath(".//m:oMath")),
+    }
+    return "".join(_word_text(body)).strip("\n"), _counted(unseen)
+
+
+def _word_text(element: Any) -> Iterator[str]:
+    """Walks the XML, as python-docx's own text leaves out tracked insertions and form fields."""
+    for child in element:
+        tag = str(child.tag).removeprefix(_WORD)
+        if tag == "t":
+            yield child.text or ""
+        elif tag in ("tab", "br", "cr", "noBreakHyphen"):
+            yield {"tab": "\t", "noBreakHyphen": "-"}.get(tag, "\n")
+        elif tag == "tr":
+            cells = ("".join(_word_text(cell)) for cell in child.iterfind(f"{_WORD}tc"))
+            yield "\t".join(cell.strip().replace("\n", " ") for cell in cells) + "\n"
+        elif tag not in ("pPr", "del", "moveFrom"):
+            yield from _word_text(child)
+            if tag == "p":
+                yield "\n"

@@ -1,0 +1,1 @@
+"""Chats: their records, their store, and the writing of replies."""

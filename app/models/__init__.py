@@ -1,0 +1,1 @@
+"""The models on this computer, and those offered at the first run."""

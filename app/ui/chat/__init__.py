@@ -1,0 +1,1 @@
+"""The conversation and the box in which the user writes."""

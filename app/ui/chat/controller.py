@@ -1,0 +1,138 @@
+"""Turns what the user does in a chat into changes of its tree, and into replies."""
+
+from functools import partial
+
+from PySide6.QtCore import QObject, QTimer, Signal
+
+from app.chats.open_chat import OpenChat
+from app.chats.records import Attachment, Chat, ChatSettings, Message
+from app.chats.reply import Reply
+from app.chats.store import ChatStore
+from app.ui.models.controller import ModelController
+from core.errors import ContextError
+
+# The engine wants every core, and text that moves faster than this cannot be read anyway.
+_REDRAW_MILLISECONDS = 50
+
+
+class ChatController(QObject):
+    """A reply goes on being written when the user opens another chat."""
+
+    leaving = Signal()
+    opened = Signal()
+    branch_changed = Signal()
+    streamed = Signal()
+    ended = Signal(Message)
+    list_changed = Signal()
+    settings_changed = Signal()
+    refused = Signal(Message, str)
+    model_wanted = Signal()
+
+    def __init__(self, parent: QObject, store: ChatStore, models: ModelController) -> None:
+        super().__init__(parent)
+        self.store = store
+        self.models = models
+        self._replies: dict[str, Reply] = {}
+        self._redraw = QTimer(self, interval=_REDRAW_MILLISECONDS)
+        self._redraw.timeout.connect(self._stream)
+        self.chat = self._load(models.settings.current.layout.chat)
+
+    @property
+    def reply(self) -> Reply | None:
+        """The one being written in the open chat."""
+        return self._replies.get(self.chat.id)
+
+    def open(self, chat_id: str | None, message_id: str | None = None) -> None:
+        """None opens a new chat."""
+        self.leaving.emit()
+        self.chat = self._load(chat_id)
+        if message_id and not self.reply:
+            self.chat.show(self.chat.tree[message_id])
+        self.opened.emit()
+        self.settings_changed.emit()
+
+    def change_settings(self, settings: ChatSettings) -> None:
+        self.chat.change_settings(settings)
+        self.settings_changed.emit()
+
+    def send(self, text: str, attachments: tuple[Attachment, ...] = ()) -> bool:
+        if not self._can_write():
+            return False
+        self._write(self.chat.ask(text, attachments), fresh=True)
+        return True
+
+    def retry(self, reply: Message) -> None:
+        if self._can_write():
+            self._write(self.chat.retry(reply))
+
+    def resume(self, reply: Message) -> None:
+        if self._can_write():
+            self._write(self.chat.resume(reply))
+
+    def edit(self, message: Message, text: str) -> None:
+        if message.role == "user":
+            if self._can_write():
+                self._write(self.chat.edit(message, text))
+        elif not self.reply:
+            self.chat.edit(message, text)
+            self.branch_changed.emit()
+
+    def step(self, message: Message, by: int) -> None:
+        """Show an earlier or a later version."""
+        versions = self.chat.tree.children(message.parent)
+        number = [version.id for version in versions].index(message.id) + by
+        if 0 <= number < len(versions) and not self.reply:
+            self.chat.show(versions[number])
+            self.branch_changed.emit()
+
+    def stop(self, chat_id: str | None = None) -> None:
+        if reply := self._replies.get(chat_id or self.chat.id):
+            reply.stop()
+
+    def stop_all(self) -> None:
+        for reply in self._replies.values():
+            reply.stop()
+
+    def answer_now(self) -> None:
+        if self.reply:
+            self.reply.answer_now()
+
+    def _load(self, chat_id: str | None) -> OpenChat:
+        if chat_id in self._replies:
+            return self._replies[chat_id].chat
+        stored = self.store.chat(chat_id) if chat_id else None
+        return OpenChat(self.store, stored or Chat(settings=self.models.settings.current.new_chat))
+
+    def _can_write(self) -> bool:
+        if not self.models.path:
+            self.model_wanted.emit()
+        return self.models.path is not None and not self.reply
+
+    def _write(self, message: Message, fresh: bool = False) -> None:
+        models = self.models
+        assert models.choice
+        reply = self._replies[self.chat.id] = Reply(self.chat, message)
+        sampling = models.model_settings.sampling
+        work = partial(reply.write, models.host, models.choice, models.name, sampling)
+        models.use(work, partial(self._finish, reply, fresh))
+        self._redraw.start()
+        self.branch_changed.emit()
+        self.list_changed.emit()
+
+    def _stream(self) -> None:
+        if self.reply:
+            self.streamed.emit()
+
+    def _finish(self, reply: Reply, fresh: bool, failure: Exception | None) -> None:
+        del self._replies[reply.chat.id]
+        if not self._replies:
+            self._redraw.stop()
+        reply.chat.tree.put(reply.message)
+        if reply.chat is self.chat:
+            if fresh and isinstance(reply.error, ContextError):
+                self.refused.emit(self.chat.withdraw(reply.message), str(reply.error))
+                self.list_changed.emit()
+            self.branch_changed.emit()
+            self.ended.emit(reply.message)
+        if failure:
+            raise failure

@@ -1,0 +1,1 @@
+"""Shows Markdown as it streams. Nothing here goes through HTML."""
