@@ -1,5 +1,6 @@
 """A checkpoint's config.json, and the GGUF keys that say the same."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -171,7 +172,9 @@ def _scaling_keys(config: Config) -> dict[str, Any]:
         original = rope.original_max_position_embeddings or config.max_position_embeddings
         keys |= {
             "rope.scaling.original_context_length": original,
-            "rope.scaling.yarn_attn_factor": rope.attention_factor,
+            # The checkpoint's factor replaces YaRN's usual one; GGUF's multiplies it.
+            "rope.scaling.attn_factor": rope.attention_factor
+            and rope.attention_factor / (1 + 0.1 * math.log(max(rope.factor, 1))),
             "rope.scaling.yarn_beta_fast": rope.beta_fast,
             "rope.scaling.yarn_beta_slow": rope.beta_slow,
         }

@@ -9,9 +9,11 @@ import numpy as np
 from core.weights import Floats
 
 _ZERO, _TINY = np.float32(0), np.float32(1e-20)
+# Not cached: compiling takes two seconds, and a cache would need a folder and could go stale.
+_compiled = numba.njit(nogil=True, fastmath={"contract", "nnan", "nsz"}, error_model="numpy")
 
 
-@numba.njit(nogil=True, fastmath={"contract", "nnan", "nsz"}, error_model="numpy")  # type: ignore[untyped-decorator]
+@_compiled  # type: ignore[untyped-decorator]
 def fit_groups(
     values: Floats,
     importance: Floats,
@@ -40,13 +42,15 @@ def fit_groups(
                 sum_1[lane] += weight
                 sum_v[lane] += weight * value
                 sum_vv[lane] += weight * value * value
-        for reach in reaches:
+        for trial, reach in enumerate(reaches):
+            # Trials take turns at pinning the floor, the middle and the top to the codes.
+            shift = (highest - reach) * np.float32(trial % 3 / 2) if lowest == 0 else _ZERO
             for lane in range(lanes):
                 sum_c[lane] = sum_cc[lane] = sum_cv[lane] = _ZERO
             for i in range(size):
                 for lane in range(lanes):
                     value = values[batch, i, lane]
-                    code = np.rint((value - floors[batch, 0, lane]) * reach)
+                    code = np.rint((value - floors[batch, 0, lane]) * reach + shift)
                     code = min(max(code, lowest), highest)
                     weighted = importance[batch, i, lane] * code
                     sum_c[lane] += weighted
@@ -56,10 +60,13 @@ def fit_groups(
                 c, cc, cv, v = sum_c[lane], sum_cc[lane], sum_cv[lane], sum_v[lane]
                 spread = sum_1[lane] * cc - c * c
                 offset = (c * cv - cc * v) / max(spread, _TINY)
-                if lowest < 0 or offset < 0 or spread <= np.float32(1e-4) * c * c:
+                if spread <= np.float32(1e-4) * c * c:  # The codes are all alike.
+                    offset = -floors[batch, 0, lane]
+                if lowest < 0 or offset < 0:
                     offset = _ZERO
                 scale = (cv + offset * c) / max(cc, _TINY)
-                error = sum_vv[lane] - scale * cv + offset * v
+                error = sum_vv[lane] - scale * (cv + offset * c)
+                error += offset * (v + v + offset * sum_1[lane])
                 if error < best[batch, 2, lane]:
                     best[batch, 0, lane] = scale
                     best[batch, 1, lane] = offset

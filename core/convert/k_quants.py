@@ -19,8 +19,9 @@ class _Blocks:
 
     codes: Bytes
     """Counted from the lowest."""
-    scales: NDArray[np.int8]
-    offsets: NDArray[np.int8]
+    scales: Bytes
+    """In two's complement where they are signed."""
+    offsets: Bytes
     unit: Bytes
     """The two bytes of a float16."""
     offset_unit: Bytes
@@ -35,7 +36,6 @@ class _Format:
     """The stored scale that the largest in a block becomes; negative where scales are signed."""
     reaches: tuple[float, float, int]
     """The first and last code that a group's extreme is tried at, and how many trials."""
-    importance: Callable[[Floats], Floats]
     pack: Callable[[_Blocks], list[Bytes]]
 
 
@@ -50,9 +50,9 @@ def quantize_k(blocks: Floats, kind: WeightType) -> Bytes:
     codes = groups + (offset_unit.astype(np.float32) * offsets)[..., None]
     codes *= _reciprocal(unit.astype(np.float32) * scales)[..., None]
     np.clip(np.rint(codes, out=codes), form.lowest, form.highest, out=codes)
-    stored = (codes.astype(np.int8) - np.int8(form.lowest)).view(np.uint8).reshape(-1, QK_K)
+    stored = (codes.astype(np.int8) - np.int8(form.lowest)).reshape(-1, QK_K)
     fields = form.pack(
-        _Blocks(stored, scales, offsets, unit.view(np.uint8), offset_unit.view(np.uint8))
+        _Blocks(*(field.view(np.uint8) for field in (stored, scales, offsets, unit, offset_unit)))
     )
     return np.concatenate(fields, axis=1)
 
@@ -69,13 +69,13 @@ def _fit(groups: Floats, form: _Format) -> tuple[Floats, Floats]:
         floors, spans = np.zeros_like(top), np.where(top > -bottom, -top, -bottom)
     else:
         floors = np.minimum(bottom, 0)
-        spans = np.maximum(top, 0) - floors
+        spans = np.maximum(top - floors, floors / -16)
     inverse = _reciprocal(spans)
     values *= inverse
     best = np.full((len(values), 3, _LANES), np.finfo(np.float32).max)
     fit_groups(
         values,
-        form.importance(values),
+        _importance(values),
         floors * inverse,
         np.linspace(*form.reaches, dtype=np.float32),
         np.float32(form.lowest),
@@ -100,40 +100,41 @@ def _reciprocal(values: Floats) -> Floats:
     return inverse
 
 
-def _by_size(values: Floats) -> Floats:
+def _importance(values: Floats) -> Floats:
     """Errors in large weights hurt a model more than errors in small ones."""
     typical = np.sqrt(np.square(values).mean(axis=1, keepdims=True))
     importance: Floats = abs(values) + typical
     return importance
 
 
-def _bits(values: NDArray[np.integer], shift: int, width: int, stride: int) -> Bytes:
+def _bits(values: Bytes, shift: int, width: int, stride: int) -> Bytes:
     """Packs `width` bits of each value, from `shift` up. A byte holds values `stride` apart."""
-    fields = (values.view(np.uint8) >> shift) & (2**width - 1)
+    fields = (values >> shift) & (2**width - 1)
     fields = fields.reshape(len(values), -1, 8 // width, stride)
-    packed = fields[:, :, 0].copy()
+    packed: Bytes = fields[:, :, 0].copy()
     for place in range(1, 8 // width):
         packed |= fields[:, :, place] << (place * width)
     return packed.reshape(len(values), -1)
 
 
+def _nibbles(low: Bytes, high: Bytes) -> Bytes:
+    return _bits(np.hstack([low, high]), 0, 4, low.shape[1])
+
+
 def _six_bit_pairs(blocks: _Blocks) -> list[Bytes]:
     """The last four scales and offsets lend their top bits to the bytes of the first four."""
-    scales, offsets = blocks.scales.view(np.uint8), blocks.offsets.view(np.uint8)
-    return [
-        scales[:, :4] | (scales[:, 4:] >> 4 << 6),
-        offsets[:, :4] | (offsets[:, 4:] >> 4 << 6),
-        (scales[:, 4:] & 15) | (offsets[:, 4:] << 4),
-    ]
+    scales, offsets = blocks.scales, blocks.offsets
+    first = [both[:, :4] | (both[:, 4:] >> 4 << 6) for both in (scales, offsets)]
+    return [*(part.astype(np.uint8) for part in first), _nibbles(scales[:, 4:], offsets[:, 4:])]
 
 
 def _pack_q2(blocks: _Blocks) -> list[Bytes]:
-    pairs = blocks.scales.view(np.uint8) | (blocks.offsets.view(np.uint8) << 4)
+    pairs = _nibbles(blocks.scales, blocks.offsets)
     return [pairs, _bits(blocks.codes, 0, 2, 32), blocks.unit, blocks.offset_unit]
 
 
 def _pack_q3(blocks: _Blocks) -> list[Bytes]:
-    scales = blocks.scales + np.int8(32)
+    scales = blocks.scales + np.uint8(32)
     codes = [_bits(blocks.codes, 2, 1, 32), _bits(blocks.codes, 0, 2, 32)]
     return [*codes, _bits(scales, 0, 4, 8), _bits(scales, 4, 2, 4), blocks.unit]
 
@@ -149,13 +150,13 @@ def _pack_q5(blocks: _Blocks) -> list[Bytes]:
 
 def _pack_q6(blocks: _Blocks) -> list[Bytes]:
     codes = [_bits(blocks.codes, 0, 4, 64), _bits(blocks.codes, 4, 2, 32)]
-    return [*codes, blocks.scales.view(np.uint8), blocks.unit]
+    return [*codes, blocks.scales, blocks.unit]
 
 
 _FORMATS = {
-    WeightType.Q2_K: _Format(16, 0, 3, 15, (2.5, 4, 8), abs, _pack_q2),
-    WeightType.Q3_K: _Format(16, -4, 3, -32, (3.5, 4.5, 6), np.square, _pack_q3),
-    WeightType.Q4_K: _Format(32, 0, 15, 63, (14, 16, 16), _by_size, _pack_q4),
-    WeightType.Q5_K: _Format(32, 0, 31, 63, (30, 32, 16), _by_size, _pack_q5),
-    WeightType.Q6_K: _Format(16, -32, 31, -128, (31, 33, 16), np.square, _pack_q6),
+    WeightType.Q2_K: _Format(16, 0, 3, 15, (2.5, 4, 8), _pack_q2),
+    WeightType.Q3_K: _Format(16, -4, 3, -32, (3.5, 4.5, 6), _pack_q3),
+    WeightType.Q4_K: _Format(32, 0, 15, 63, (13.8, 16.2, 20), _pack_q4),
+    WeightType.Q5_K: _Format(32, 0, 31, 63, (29.8, 32.2, 20), _pack_q5),
+    WeightType.Q6_K: _Format(16, -32, 31, -128, (31, 33, 16), _pack_q6),
 }

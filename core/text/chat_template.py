@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from os.path import commonprefix
 from typing import Any
 
 from msgspec.structs import replace
@@ -43,16 +44,23 @@ class ChatTemplate:
             raise TemplateError("it leaves the message out")
         with_system = self._render([_SYSTEM, _QUESTION])
         self._has_system_role = isinstance(with_system, str) and _SYSTEM.text in with_system
-        self.can_switch_thinking = self._switches_thinking(sample)
+        # Looking for the word keeps a template that prints the time from seeming to switch.
+        plain = self._render([_QUESTION], thinking=False) if "thinking" in source else sample
+        self.can_switch_thinking = isinstance(plain, str) and plain != sample
+        self._reply_openings = {True: self._reply_opening(sample, thinking=True)}
+        if isinstance(plain, str) and self.can_switch_thinking:
+            self._reply_openings[False] = self._reply_opening(plain, thinking=False)
 
-    def _switches_thinking(self, sample: str) -> bool:
-        # The word keeps a template that prints the time from seeming to switch.
-        if "thinking" not in self.source:
-            return False
-        without = self._render([_QUESTION], thinking=False)
-        return isinstance(without, str) and without != sample
+    def _reply_opening(self, sample: str, thinking: bool) -> str:
+        """What asking for a reply adds after the last message."""
+        history = self._render([_QUESTION], thinking=thinking, open_reply=False)
+        if isinstance(history, Failure):
+            return ""
+        endings = [text.rpartition(_QUESTION.text)[2] for text in (sample, history)]
+        return endings[0].removeprefix(commonprefix(endings))  # noqa: RUF071 (not paths)
 
     def apply(self, turns: Sequence[Turn], thinking: bool) -> Rendered:
+        thinking = thinking or not self.can_switch_thinking
         turns = _merge_neighbours(turns)
         # Many templates silently drop a system turn that is not the first.
         kept = 1 if self._has_system_role else 0
@@ -65,8 +73,7 @@ class ChatTemplate:
             raise TemplateError(
                 f"The chat template failed on this conversation: {text.reason.rstrip('.')}."
             )
-        history = self._render(turns, thinking=thinking, open_reply=False)
-        return Rendered(text, history if isinstance(history, str) else text)
+        return Rendered(text, text.removesuffix(self._reply_openings[thinking]))
 
     def _render(
         self, turns: Iterable[Turn], *, thinking: bool = True, open_reply: bool = True

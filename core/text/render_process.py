@@ -21,7 +21,7 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
-from core.text.rendering import MAX_PROMPT_CHARACTERS, TIME_LIMIT_SECONDS, Failure
+from core.text.rendering import MAX_PROMPT_CHARACTERS, Failure, time_limit
 
 _MEMORY_LIMIT_BYTES = 2**30
 
@@ -108,7 +108,7 @@ def main() -> None:
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         source, variables = pickle.load(sys.stdin.buffer)
         # This timer needs no GIL, so it also ends a call that never returns.
-        faulthandler.dump_traceback_later(TIME_LIMIT_SECONDS, exit=True)
+        faulthandler.dump_traceback_later(time_limit(len(variables["messages"])), exit=True)
         result = _render(source, variables)
         faulthandler.cancel_dump_traceback_later()
         pickle.dump(result, sys.stdout.buffer)

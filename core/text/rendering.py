@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 MAX_PROMPT_CHARACTERS = 32 * 2**20
-TIME_LIMIT_SECONDS = 1.5
 
 
 @dataclass(frozen=True)
@@ -19,6 +18,11 @@ class Failure:
     reason: str
     runaway: bool = False
     """It hit a limit, so trying it on other input would only cost more time."""
+
+
+def time_limit(messages: int) -> float:
+    """In seconds. Some sound templates, such as Gemma 4's, look back from every message."""
+    return 1.5 + (messages / 400) ** 2
 
 
 class _Renderer:
