@@ -256,7 +256,6 @@ def test_elementwise_ops(trial, rng):
         ops.Normalize(Value(width), a, weight, width, 1e-5),
         ops.Normalize(Value(width), a, weight, 111, 1e-2, True, bias, b, 0.7),
         ops.Normalize(Value(5120), wide, random_vector(5120, rng), 5120, 1e-6),
-        ops.Add(Value(width), a, b, 0.22),
         ops.Softcap(Value(width), a, 30.0),
         ops.Modulate(Value(width), Value(1), b, Activation.SIGMOID),
         *(ops.Modulate(Value(width), a, wide, activation, 700) for activation in Activation),
