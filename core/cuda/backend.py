@@ -1,0 +1,151 @@
+"""One entry of the device list on an NVIDIA card."""
+
+from collections.abc import Collection
+from contextlib import closing, suppress
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from core.backend import SHORT_STEP, Device, Layout, Segment, Step, StopFlag
+from core.cuda.cards import TIERS
+from core.cuda.compiler import Compiler
+from core.cuda.driver import Action, Stream, find_card, using_card
+from core.cuda.recording.recorder import needed_modules, record
+from core.cuda.recording.target import Target
+from core.cuda.sizes import MemoryMap
+from core.cuda.source import Module
+from core.cuda.streaming import Streamer
+from core.cuda.upload import load_weights
+from core.errors import DeviceError
+from core.ops import Attend, Embed, Pick, State, Value
+from core.progress import Report, ignore_progress
+from core.weights import Bytes, Floats
+
+_KEPT_RECORDINGS = 16
+
+
+def tiers(device: Device) -> tuple[str, ...]:
+    card = find_card(device.index)
+    if not card.tiers:
+        raise DeviceError(
+            f"{device.name} is too old: its compute capability is {card.capability / 10}, "
+            "and Ingle needs 5.0."
+        )
+    return tuple(tier.name for tier in card.tiers)
+
+
+class CudaBackend:
+    def __init__(self, layout: Layout, kernel_cache: Path, stop: StopFlag, report: Report) -> None:
+        device, memory = layout.device, MemoryMap(layout)
+        card, tier = find_card(device.index), TIERS[device.tier or tiers(device)[0]]
+        self._index = device.index
+        self._stop = stop
+        self._compiler = Compiler(card.architecture, kernel_cache)
+        self._graphs: dict[tuple[Segment, int], Action] = {}
+        self._launches = lru_cache(_KEPT_RECORDINGS)(self._record)
+        self._op_types = {segment: set(map(type, segment.ops)) for segment in layout.segments}
+        self._step_words: dict[int, tuple[int, ...]] = {}
+        self._streamer: Streamer | None = None
+        self._pinned: Bytes = np.empty(0, np.uint8)
+        with using_card(self._index):
+            self._stream = Stream(tier)
+        try:
+            with using_card(self._index):
+                regions = memory.weights, memory.context, memory.work
+                weights, context, work = (self._stream.allocate(each.size) for each in regions)
+                self._target = Target(card, tier, layout, memory, weights, context, work)
+                self._stream.clear(self._target.context, memory.context.size)
+                self._stream.clear(self._target.work, memory.work.size)
+                self._load(needed_modules(self._target), report)
+                load_weights(self._stream, self._target, report)
+                if memory.fetches:
+                    self._streamer = Streamer(self._stream, self._target)
+        except BaseException:
+            self.close()
+            raise
+
+    def run(self, segment: Segment, step: Step) -> None:
+        with using_card(self._index):
+            self._send_step(segment, step)
+            if step.count <= SHORT_STEP:
+                self._graph(segment, step.count)()
+                return
+            for launch in self._launches(segment, step.count):
+                if self._stop[0]:
+                    return
+                launch()
+
+    def read(self, value: Value, count: int) -> Floats:
+        with using_card(self._index):
+            rows = self._host_buffer(4 * count * value.width).view(np.float32)
+            self._stream.copy_out(rows, self._target.value(value))
+        return rows.reshape(count, value.width)
+
+    def write(self, value: Value, rows: Floats) -> None:
+        with using_card(self._index):
+            # A copy, because the rows may lie in pinned memory that is about to be reused.
+            self._stream.copy_in(self._target.value(value), np.array(rows, np.float32, order="C"))
+
+    def wait(self) -> None:
+        with using_card(self._index):
+            self._stream.wait()
+
+    def save(self, state: State) -> Bytes:
+        saved = np.empty(self._target.memory.context.sizes[state], np.uint8)
+        with using_card(self._index):
+            self._stream.copy_out(saved, self._target.state(state))
+        return saved
+
+    def restore(self, state: State, saved: Bytes | None) -> None:
+        start, size = self._target.state(state), self._target.memory.context.sizes[state]
+        with using_card(self._index):
+            if saved is None:
+                self._stream.clear(start, size)
+            else:
+                self._stream.copy_in(start, np.ascontiguousarray(saved.reshape(size)))
+
+    def close(self) -> None:
+        self._graphs.clear()
+        self._launches.cache_clear()
+        # A card that has failed refuses even this; the driver frees it all when the process ends.
+        with suppress(DeviceError), using_card(self._index), closing(self._stream):
+            if self._streamer:
+                self._streamer.close()
+
+    def _send_step(self, segment: Segment, step: Step) -> None:
+        """Only what the segment reads and the card lacks: a copy stalls the stream."""
+        for readers, first, words in (
+            ({Pick}, 0, (step.first_row,)),
+            ({Embed, Attend}, 1, (step.position, *step.tokens)),
+        ):
+            if readers & self._op_types[segment] and self._step_words.get(first) != words:
+                to = self._target.buffer("step") + 4 * first
+                self._stream.copy_in(to, np.array(words, np.int32))
+                self._step_words[first] = words
+
+    def _load(self, modules: Collection[Module], report: Report) -> None:
+        if missing := [module for module in modules if module not in self._stream.modules]:
+            for module, cubin in self._compiler.cubins(missing, report).items():
+                self._stream.load(module, cubin)
+
+    def _record(self, segment: Segment, count: int) -> list[Action]:
+        actions: list[Action] = []
+        for op in segment.ops:
+            launches = record(self._target, op, count)
+            self._load({launch.module for launch in launches}, ignore_progress)
+            bound = [self._stream.bind(launch) for launch in launches]
+            if self._streamer and op in self._target.memory.fetches:
+                bound = [self._streamer.around(op, bound)]
+            actions += bound
+        return actions
+
+    def _graph(self, segment: Segment, count: int) -> Action:
+        if (segment, count) not in self._graphs:
+            self._graphs[segment, count] = self._stream.capture(self._record(segment, count))
+        return self._graphs[segment, count]
+
+    def _host_buffer(self, size: int) -> Bytes:
+        if size > self._pinned.size:
+            self._pinned = self._stream.allocate_on_host(max(size, 2 * self._pinned.size))
+        return self._pinned[:size]

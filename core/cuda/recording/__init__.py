@@ -1,0 +1,1 @@
+"""Turns ops into kernel launches. Needs no card."""

@@ -1,0 +1,175 @@
+"""Where everything lies in the card's memory, and so how much it takes. Needs no card."""
+
+import math
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from core import ops
+from core.backend import ALIGNMENT, SHORT_STEP, Capacity, Footprint, Layout, round_up
+from core.cuda.formats import CHUNK, TILE, ceil_div, chunks, packed_bytes
+from core.weights import Tensor, WeightType, row_bytes
+
+Key = TypeVar("Key", bound=Hashable)
+
+MIB = 1 << 20
+DRIVER_BYTES = 540 * MIB
+"""The driver's context, modules and graphs, as measured on an H100. Smaller cards take less."""
+MOST_SPLITS = 32
+"""Into how many parts a short step's attention may cut the context."""
+BATCH_SIZES = (32, 64, 128)
+"""How many rows of a long step's input a block multiplies on tensor cores."""
+_STEP_HEADER_WORDS = 2
+FETCH_SLOTS = 2
+"""How many ops' streamed matrices the card holds at a time."""
+_SLAB_BYTES = 8 * MIB
+_MOST_LANES = 8
+_PAGE_BYTES = 2 * MIB
+
+
+class Region(Generic[Key]):
+    """Buffers laid end to end."""
+
+    def __init__(self, sizes: Mapping[Key, int]) -> None:
+        self.sizes = sizes
+        self.offsets: dict[Key, int] = {}
+        self.size = 0
+        for key, size in sizes.items():
+            self.offsets[key] = self.size
+            self.size += round_up(size, ALIGNMENT)
+
+
+def staged_row_bytes(matrix: Tensor) -> int:
+    """On its way to the card a row is as in the file, padded to whole chunks."""
+    return row_bytes(matrix.type, chunks(matrix.columns) * CHUNK)
+
+
+def slab_shape(matrix: Tensor) -> tuple[int, int]:
+    """How many experts, and rows of each, are uploaded at a time."""
+    rows = round_up(matrix.rows, TILE)
+    fitting = max(_SLAB_BYTES // (TILE * staged_row_bytes(matrix)), 1) * TILE
+    return min(max(fitting // rows, 1), math.prod(matrix.shape[:-2])), min(rows, fitting)
+
+
+@dataclass(frozen=True)
+class Staging:
+    """Room for the slabs that are on their way."""
+
+    lanes: int
+    slab_bytes: int
+
+    @classmethod
+    def of(cls, matrices: Collection[Tensor]) -> "Staging":
+        slabs = (math.prod(slab_shape(each)) * staged_row_bytes(each) for each in matrices)
+        lanes = 1 + ceil_div(sum(map(packed_bytes, matrices)), _SLAB_BYTES)
+        return cls(min(lanes, _MOST_LANES), round_up(max(slabs, default=1), ALIGNMENT))
+
+    @property
+    def size(self) -> int:
+        return self.lanes * self.slab_bytes
+
+
+def cache_bytes(cache: ops.KeyValueCache, capacity: Capacity, kind: WeightType) -> int:
+    """Of the keys, or of the values, which follow them."""
+    return cache.heads * capacity.slots(cache) * row_bytes(kind, cache.head_size)
+
+
+def recurrent_matrix_bytes(state: ops.RecurrentState) -> int:
+    return 4 * state.value_heads * state.head_size**2
+
+
+def _state_bytes(state: ops.State, capacity: Capacity) -> int:
+    if isinstance(state, ops.KeyValueCache):
+        kinds = capacity.key_type, capacity.value_type
+        return sum(cache_bytes(state, capacity, kind) for kind in kinds)
+    return recurrent_matrix_bytes(state) + 4 * (state.taps - 1) * state.channels
+
+
+def expert_batch_size(pairs: int, experts: int) -> int:
+    """The tensor cores' batch that holds the pairs of most experts."""
+    fitting = (size for size in BATCH_SIZES if size >= 1.5 * pairs / experts)
+    return next(fitting, BATCH_SIZES[-1])
+
+
+def _conversion(rows: int, columns: int) -> dict[str, int]:
+    """Room for halves. The 8-bit form is smaller."""
+    return {"converted": 2 * rows * chunks(columns) * CHUNK, "factors": 4 * rows}
+
+
+def _attention_rows(op: ops.Attend) -> int:
+    return SHORT_STEP * op.heads
+
+
+def scratch(op: ops.Op, tokens: int) -> Region[str]:
+    """What the kernels of one op pass to each other, on any tier."""
+    sizes: dict[str, int] = {}
+    match op:
+        case ops.Project() | ops.GatedProject():
+            sizes = _conversion(round_up(tokens, BATCH_SIZES[-1]), op.x.width)
+        case ops.Experts():
+            pairs, inner, experts = tokens * op.used, op.gate.matrix.rows, op.scores.width
+            padded = pairs + experts * expert_batch_size(pairs, experts)
+            sizes = _conversion(padded, max(op.x.width, inner))
+            sizes["hidden"] = 4 * pairs * inner
+            sizes["results"] = 4 * pairs * op.out.width
+            sizes["counts"] = 4 * (1 + experts)
+            sizes["pairs"] = sizes["batch_at"] = 4 * experts * tokens
+            sizes["batches"] = sizes["places"] = 8 * pairs
+        case ops.Attend():
+            sizes["queries"] = 2 * tokens * op.out.width
+            sizes["factors"] = 4 * tokens * op.heads
+            sizes["splits"] = MOST_SPLITS * _attention_rows(op) * 4 * (op.cache.head_size + 4)
+        case ops.DeltaNet():
+            sizes["convolved"] = 4 * tokens * op.state.channels
+            sizes["rates"] = 8 * tokens * op.state.value_heads
+    return Region(sizes)
+
+
+class MemoryMap:
+    """A layout's three allocations."""
+
+    def __init__(self, layout: Layout) -> None:
+        products = (linear.matrix for linear in ops.parts(layout.ops, ops.Linear))
+        tables = (op.table for op in layout.ops if isinstance(op, ops.Embed))
+        self.matrices = dict.fromkeys([*products, *tables])
+        self.weights = Region(
+            {
+                tensor: packed_bytes(tensor) if tensor in self.matrices else 4 * tensor.size
+                for tensor in layout.tensors
+                if tensor not in layout.streamed
+            }
+        )
+        self.context = Region(
+            {state: _state_bytes(state, layout.capacity) for state in layout.states}
+        )
+        self.fetches = {
+            op: Region({matrix: packed_bytes(matrix) for matrix in streamed})
+            for op in (layout.ops if layout.streamed else ())
+            if (streamed := [each for each in ops.parts(op, Tensor) if each in layout.streamed])
+        }
+        self.slot_bytes = max((fetch.size for fetch in self.fetches.values()), default=0)
+        self.loading = Staging.of(self.matrices.keys() - layout.streamed)
+        self.fetching = Staging.of(layout.streamed)
+        scratch_bytes = max(
+            scratch(op, segment.rows).size for segment in layout.segments for op in segment.ops
+        )
+        attention = (op for op in layout.ops if isinstance(op, ops.Attend))
+        self.work = Region(
+            {
+                "step": 4 * (_STEP_HEADER_WORDS + layout.capacity.batch),
+                "counters": 4 * max(map(_attention_rows, attention), default=0),
+                "arena": layout.arena_bytes,
+                "scratch": max(scratch_bytes, self.loading.size),
+                "slots": FETCH_SLOTS * self.slot_bytes,
+                "staging": self.fetching.size,
+            }
+        )
+
+
+def footprint(layout: Layout) -> Footprint:
+    memory = MemoryMap(layout)
+    weights, context, work = (
+        round_up(size, _PAGE_BYTES)
+        for size in (memory.weights.size, memory.context.size, memory.work.size)
+    )
+    return Footprint(weights, context, work + DRIVER_BYTES)
