@@ -2,40 +2,16 @@
 
 import itertools
 import queue
-import signal
-import subprocess
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from types import TracebackType
 
 import msgspec
 
-import core
 from app.paths import cache_folder
 from core import errors, protocol
-
-_WINDOWS_CRASHES = {
-    0xC0000005: "it touched memory that it should not",
-    0xC000001D: "it used an instruction that this processor lacks",
-    0xC0000006: "the model file could no longer be read",
-    0xC0000017: "the computer ran out of memory",
-}
-_SIGNAL_CRASHES = {
-    "SIGSEGV": _WINDOWS_CRASHES[0xC0000005],
-    "SIGILL": _WINDOWS_CRASHES[0xC000001D],
-    "SIGBUS": _WINDOWS_CRASHES[0xC0000006],
-    "SIGKILL": "it was ended from outside, as happens when the computer runs out of memory",
-    "SIGTERM": "it was ended from outside",
-}
-
-
-def describe_exit(status: int) -> str:
-    names = {-number: number.name for number in signal.Signals}
-    cause = _SIGNAL_CRASHES.get(names.get(status, "")) or _WINDOWS_CRASHES.get(status)
-    return f"The engine stopped: {cause or f'it ended with status {status}'}."
+from core.child_process import crash_cause, start_child
 
 
 class Job:
@@ -65,15 +41,7 @@ class Engine:
     def __init__(self) -> None:
         cache = cache_folder()
         with (cache / "engine.log").open("wb") as log:
-            self._process = subprocess.Popen(
-                [sys.executable, "-m", "core.engine", str(cache)],
-                # `-m` imports from here, never from a folder named core where the user stands.
-                cwd=Path(core.__file__).parents[1],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-            )
+            self._process = start_child("core.engine", str(cache), log=log)
         self._numbers = itertools.count(1)
         self._jobs: dict[int, Job] = {}
         self._jobs_lock = threading.Lock()
@@ -140,7 +108,9 @@ class Engine:
         ending = (
             protocol.Failed(errors.Cancelled.__name__, "")
             if self._closing
-            else protocol.Failed(errors.EngineStoppedError.__name__, describe_exit(status))
+            else protocol.Failed(
+                errors.EngineStoppedError.__name__, f"The engine stopped: {crash_cause(status)}."
+            )
         )
         with self._jobs_lock:
             self._ending = ending

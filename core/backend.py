@@ -13,7 +13,7 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from core.ops import KeyValueCache, Op, RecurrentState, State, Value, parts
+from core.ops import KeyValueCache, Op, State, Value, parts, states
 from core.progress import Report
 from core.weights import Bytes, Floats, Tensor, WeightType
 
@@ -39,6 +39,8 @@ class Device:
     threads: int = 1
     entry: int = 0
     """Its place in the list of devices, which may name one device twice."""
+    limit: int | None = None
+    """The most bytes that this entry may take."""
 
     @property
     def name(self) -> str:
@@ -93,8 +95,7 @@ class Layout:
 
     @cached_property
     def states(self) -> tuple[State, ...]:
-        caches, recurrent = parts(self.ops, KeyValueCache), parts(self.ops, RecurrentState)
-        return (*dict.fromkeys(caches), *dict.fromkeys(recurrent))
+        return states(self.ops)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,10 @@ from core.progress import Report
 _CLASSES = {"cpu": "CpuBackend", "cuda": "CudaBackend"}
 
 
+def kernel_folder(cache_folder: Path) -> Path:
+    return cache_folder / "kernels"
+
+
 def tiers(device: Device) -> tuple[str, ...]:
     """The kernel tiers that the device can run, best first."""
     try:

@@ -13,6 +13,11 @@ from core.text.reply_reader import ReplyReader, raw_reader
 from core.trimming import fit, require_fit
 
 Emit = Callable[[protocol.Event], None]
+_TOKENS_TO_JUDGE = 16
+_COLLAPSED = (
+    "This reply was far slower than the GPU should manage. Another program may be using the card, "
+    "or its memory has spilled into RAM. Close that program or put fewer layers on the GPU."
+)
 
 
 def _rate(count: int, start: float) -> float:
@@ -75,4 +80,6 @@ def generate(
     generate_rate = _rate(len(model.history.tokens) - len(prompt_ids), start)
     for piece in reader.finish():
         emit(piece)
+    if len(ids) >= _TOKENS_TO_JUDGE and model.has_collapsed(generate_rate):
+        emit(protocol.Notice(_COLLAPSED))
     return protocol.Finished(reason, ids, prompt_rate, generate_rate)

@@ -1,9 +1,9 @@
 """The tokens that the model's states hold, and the reuse of whatever prefix is unchanged."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from core.backend import SHORT_STEP
+from core.backend import SHORT_STEP, Step
 from core.errors import Cancelled
 from core.ops import RecurrentState, State
 from core.progress import Report, ignore_progress
@@ -12,6 +12,7 @@ from core.states import checkpoint_count, earliest_resumable, forgetful
 from core.weights import Bytes
 
 READING = "Reading the prompt"
+_SHORTEST_PIPELINED_STEP = 128
 
 
 @dataclass(frozen=True)
@@ -61,20 +62,32 @@ class History:
         saved = self.runner.save(self._forgetful)
         self._checkpoints.append(_Checkpoint(position, self._earliest, saved))
 
-    def extend(self, tokens: Sequence[int]) -> None:
-        """One step. If it is cancelled, the tokens do not count as read."""
-        position = len(self.tokens)
-        end = position + len(tokens)
-        if end > self._capacity.context:
-            raise ValueError(f"a step to position {end} passes the end of the context")
-        for state in self._forgetful:
-            self._earliest = max(self._earliest, earliest_resumable(state, self._capacity, end))
-        self.runner.step(tokens, position)
-        if len(tokens) > SHORT_STEP:
-            self.runner.wait()
-            if self.runner.stop[0]:
-                raise Cancelled
-        self.tokens += tokens
+    def _steps(self, tokens: Sequence[int], size: int) -> Iterator[Step]:
+        first = len(self.tokens)
+        if first + len(tokens) > self._capacity.context:
+            raise ValueError(f"position {first + len(tokens)} is past the end of the context")
+        for start in range(0, len(tokens), size):
+            chunk = tokens[start : start + size]
+            end = first + start + len(chunk)
+            for state in self._forgetful:
+                self._earliest = max(self._earliest, earliest_resumable(state, self._capacity, end))
+            yield Step(len(chunk), first + start, chunk)
+
+    def extend(
+        self, tokens: Sequence[int], size: int = 0, after_each: Callable[[], None] | None = None
+    ) -> int:
+        """Read tokens in steps of `size`, by default in one, and say how many the last step had.
+        The tokens of a cancelled step do not count as read."""
+        step = Step(0)
+        for step in self.runner.run(self._steps(tokens, size or len(tokens))):
+            if step.count > SHORT_STEP:
+                self.runner.wait()
+                if self.runner.stop[0]:
+                    raise Cancelled
+            self.tokens += step.tokens
+            if after_each:
+                after_each()
+        return step.count
 
     def reuse(self, prompt: Sequence[int]) -> int:
         """Keep what `prompt` can use, and say how many tokens that is. Its last is always read."""
@@ -90,12 +103,15 @@ class History:
         come back to there are saved there.
         """
         first = len(self.tokens)
-        pause = min(stable, len(prompt) - 1) if self._forgetful else 0
-        while (position := len(self.tokens)) < len(prompt):
-            report(READING, position - first, len(prompt) - first)
-            if position == pause:
-                self._checkpoint()
-            end = min(position + self.batch, pause if position < pause else len(prompt))
-            self.extend(prompt[position:end])
-            last_row = end - position - 1
-        self.runner.predict(last_row)
+        for_each_device = -(-(len(prompt) - first) // self.runner.plan.pipeline_depth)
+        size = min(self.batch, max(for_each_device, _SHORTEST_PIPELINED_STEP))
+
+        def progress() -> None:
+            report(READING, len(self.tokens) - first, len(prompt) - first)
+
+        progress()
+        if self._forgetful and first <= (pause := min(stable, len(prompt) - 1)):
+            self.extend(prompt[first:pause], size, progress)
+            self._checkpoint()
+        last_count = self.extend(prompt[len(self.tokens) :], size, progress)
+        self.runner.predict(last_count - 1)

@@ -3,12 +3,15 @@
 import os
 import platform
 import sys
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
 import pynvml
+
+from core.backend import Device
 
 _OLDEST_CAPABILITY = (5, 0)
 _OLDEST_DRIVER_CUDA = 12000
@@ -23,6 +26,8 @@ class Gpu:
     capability: tuple[int, int]
     total_memory: int
     free_memory: int
+    bandwidth: float = 0
+    """Of its memory in bytes a second, by its clock and bus; 0 if the driver does not say."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,19 @@ class Machine:
     """The NVIDIA driver's version, if there is one."""
     gpu_problem: str | None = None
     """Why there are no `gpus`, and what to do about it."""
+
+    def with_more_free(self, name: str, size: int) -> "Machine":
+        """As it would be with that many more bytes, or fewer, free on the card of that name."""
+        gpus = (
+            replace(gpu, free_memory=min(gpu.free_memory + size, gpu.total_memory))
+            if name == f"cuda:{gpu.index}"
+            else gpu
+            for gpu in self.gpus
+        )
+        return replace(self, gpus=tuple(gpus))
+
+    def label(self, device: Device) -> str:
+        return self.gpus[device.index].name if device.kind == "cuda" else self.cpu_name
 
 
 def _cpu_name() -> str:
@@ -62,7 +80,11 @@ def _card(number: int, index: int) -> Gpu:
     memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
     major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
     uuid, name = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
-    return Gpu(index, uuid, name, (major, minor), memory.total, memory.free)
+    bandwidth = 0.0
+    with suppress(pynvml.NVMLError):
+        megahertz = pynvml.nvmlDeviceGetMaxClockInfo(handle, pynvml.NVML_CLOCK_MEM)
+        bandwidth = 2 * megahertz * 1e6 * pynvml.nvmlDeviceGetMemoryBusWidth(handle) / 8
+    return Gpu(index, uuid, name, (major, minor), memory.total, memory.free, bandwidth)
 
 
 def _visible_numbers() -> list[int]:

@@ -5,14 +5,15 @@ Its outputs never share memory with its inputs. Every tensor but a `Linear.matri
 `Embed.table` is contiguous F32.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, fields, is_dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, is_dataclass, replace
 from enum import IntEnum
-from typing import TypeVar, dataclass_transform
+from typing import Any, TypeVar, cast, dataclass_transform
 
 from core.weights import Tensor
 
 T = TypeVar("T")
+P = TypeVar("P")
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
@@ -282,8 +283,27 @@ def parts(whole: object, kind: type[T]) -> Iterator[T]:
         for member in whole:
             yield from parts(member, kind)
     elif is_dataclass(whole) and not isinstance(whole, Tensor | Value):
-        for field in fields(whole):
-            yield from parts(getattr(whole, field.name), kind)
+        for part in vars(whole).values():
+            if part is not None:
+                yield from parts(part, kind)
+
+
+def substitute(whole: T, kind: type[P], change: Callable[[P], P]) -> T:
+    """A copy with everything of that kind changed. What holds nothing changed is not copied."""
+    result: Any = whole
+    if isinstance(whole, kind):
+        result = change(whole)
+    elif isinstance(whole, tuple):
+        members = tuple(substitute(member, kind, change) for member in whole)
+        result = whole if members == whole else members
+    elif is_dataclass(whole) and not isinstance(whole, Tensor | Value | type):
+        changed = {name: substitute(part, kind, change) for name, part in vars(whole).items()}
+        result = whole if changed == vars(whole) else replace(whole, **changed)
+    return cast(T, result)
+
+
+def states(ops: tuple[Op, ...]) -> tuple[State, ...]:
+    return (*dict.fromkeys(parts(ops, KeyValueCache)), *dict.fromkeys(parts(ops, RecurrentState)))
 
 
 def outputs(op: Op) -> tuple[Value, ...]:
@@ -291,4 +311,5 @@ def outputs(op: Op) -> tuple[Value, ...]:
 
 
 def inputs(op: Op) -> tuple[Value, ...]:
-    return tuple(value for value in dict.fromkeys(parts(op, Value)) if value not in outputs(op))
+    read = (part for part in vars(op).values() if isinstance(part, Value) and part is not op.out)
+    return tuple(dict.fromkeys(read))

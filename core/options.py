@@ -11,6 +11,7 @@ def setting(title: str, description: str, *flags: str) -> Meta:
 
 Count = Annotated[int, Meta(ge=1, le=2**24)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
+CacheType = Literal["f16", "q8_0", "q4_0"]
 Isa = Literal["auto", "avx512", "avxvnni", "avx2", "portable"]
 
 
@@ -57,11 +58,25 @@ class LoadOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     ] = None
     tensor_split: Annotated[
         str | None,
-        setting("Split", "Each device's share of the layers, such as 14,25,25.", "-ts"),
+        setting("Split", "Each device's share of the model, such as 14,25,25.", "-ts"),
+    ] = None
+    split_mode: Annotated[
+        Literal["auto", "layer", "row"],
+        setting("Split mode", "Give each device whole layers, or a part of every layer.", "-sm"),
+    ] = "auto"
+    cpu_experts: Annotated[
+        Annotated[int, Meta(ge=0)] | None,
+        setting("Experts on CPU", "How many GPU layers keep their experts in RAM.", "--n-cpu-moe"),
     ] = None
     context: Annotated[
         Count | None, setting("Context", "The most tokens that the model sees at once.", "-c")
     ] = None
+    key_type: Annotated[
+        CacheType, setting("Key memory", "How the context's keys are stored.", "-ctk")
+    ] = "f16"
+    value_type: Annotated[
+        CacheType, setting("Value memory", "How the context's values are stored.", "-ctv")
+    ] = "f16"
     batch: Annotated[
         int,
         Meta(ge=1, le=8192),

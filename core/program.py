@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from core.ops import Op, Value, outputs
+from core.ops import Op, Value, outputs, parts
+from core.weights import Tensor, WeightType
 
 
 @dataclass(frozen=True)
@@ -15,3 +16,8 @@ class Program:
     @property
     def logits(self) -> Value:
         return outputs(self.head[-1])[0]
+
+    @property
+    def main_type(self) -> WeightType:
+        """The type of the layers' largest matrix."""
+        return max(parts(self.layers, Tensor), key=lambda tensor: tensor.size).type

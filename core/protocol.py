@@ -64,6 +64,9 @@ class Bench(Message, frozen=True):
 class CheckDevices(Message, frozen=True):
     """Run each device's kernels against the reference. Ends in `DevicesChecked`."""
 
+    every_type: bool = False
+    """All weight types, not only the common ones."""
+
 
 class Cancel(Message, frozen=True):
     """Stop the job with this envelope's id, whether it is waiting or running."""
@@ -101,7 +104,8 @@ class DeviceShare(Struct, frozen=True):
     """As `--device` spells it."""
     label: str
     """The product name."""
-    layers: int
+    layers: float
+    """In layers' worth of weights."""
     bytes: int
 
 
@@ -146,8 +150,12 @@ class Benched(Outcome, frozen=True):
 class DeviceCheck(Struct, frozen=True):
     device: str
     tiers: list[str]
-    """Best first; the first is the one checked."""
+    """Best first."""
+    tier: str | None
+    """The best that passed."""
     problem: str | None
+    bytes_per_second: float | None
+    """At which it reads weights while generating."""
 
 
 class DevicesChecked(Outcome, frozen=True):

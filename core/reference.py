@@ -52,7 +52,8 @@ def normalize(norm: ops.RmsNorm | None, x: Array) -> Array:
 def apply_linear(linear: ops.Linear, x: Array, expert: int = 0) -> Array:
     stack = linear.matrix
     matrix = stack.expert(expert) if len(stack.shape) == 3 else stack
-    y = x @ exact(matrix).T
+    distinct = min(stack.period or matrix.rows, matrix.rows)
+    y: Array = (x @ exact(matrix.slice_rows(0, distinct)).T)[:, np.arange(matrix.rows) % distinct]
     if linear.scale:
         y *= exact(linear.scale)[expert]
     if linear.bias:

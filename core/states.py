@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from core.backend import Capacity
 from core.ops import KeyValueCache, State
+from core.weights import row_bytes
 
 _MOST_CHECKPOINTS = 4
 _CHECKPOINT_BUDGET = 256 << 20
@@ -22,13 +23,15 @@ def forgetful(states: Iterable[State], capacity: Capacity) -> list[State]:
     return [state for state in states if earliest_resumable(state, capacity, capacity.context)]
 
 
+def state_bytes(state: State, capacity: Capacity) -> int:
+    if not isinstance(state, KeyValueCache):
+        return 4 * (state.value_heads * state.head_size**2 + (state.taps - 1) * state.channels)
+    values = capacity.slots(state) * state.heads * state.head_size
+    return row_bytes(capacity.key_type, values) + row_bytes(capacity.value_type, values)
+
+
 def _saved_bytes(states: Iterable[State], capacity: Capacity) -> int:
-    return sum(
-        2 * 2 * capacity.slots(state) * state.heads * state.head_size
-        if isinstance(state, KeyValueCache)
-        else 4 * (state.value_heads * state.head_size**2 + state.taps * state.channels)
-        for state in forgetful(states, capacity)
-    )
+    return sum(state_bytes(state, capacity) for state in forgetful(states, capacity))
 
 
 def checkpoint_count(states: Iterable[State], capacity: Capacity) -> int:

@@ -7,13 +7,20 @@ from typing import Any, Literal
 import gguf
 import msgspec
 
+from core.backend import Capacity
+from core.cuda.sizes import DRIVER_BYTES
 from core.errors import IngleError
+from core.families import record_program, trained_context
 from core.files.model_file import ModelFile, open_model
 from core.machine import Machine
 from core.options import LoadOptions, Sampling
-from core.placement.choice import choose_plan, excess, gpu_layer_count
+from core.placement.automatic import layer_bytes, tensor_bytes
+from core.placement.choice import DEFAULT_CONTEXTS
+from core.placement.devices import listed_devices
+from core.placement.room import budgets
 
 Fit = Literal["gpu", "partly", "cpu", "too large"]
+_CARD_OVERHEAD = DRIVER_BYTES + (150 << 20)
 _SAMPLING_KEYS = {"temperature": "temp", "top_k": "top_k", "top_p": "top_p", "min_p": "min_p"}
 
 
@@ -56,12 +63,19 @@ def _type_name(file: ModelFile) -> str:
 
 
 def _fit(file: ModelFile, machine: Machine) -> Fit:
-    plan = choose_plan(file, LoadOptions(), machine)
+    """From the model's size alone: searching for plans is too slow for a list of a hundred."""
+    context = min(DEFAULT_CONTEXTS[-1], trained_context(file))
+    program = record_program(file, context)
+    sizes = layer_bytes(program, Capacity(context, LoadOptions().batch))
+    size = sum(sizes) + tensor_bytes(program.embedding + program.head)
+    cards = budgets(listed_devices(LoadOptions(), machine), machine).values()
+    room = sum(max(0, free - _CARD_OVERHEAD) for free in cards)
+    if size <= room:
+        return "gpu"
     # Judged against the whole of RAM: what is in use now may be the model about to be replaced.
-    if plan.memory()["cpu"] > machine.total_memory or excess(plan, machine).keys() - {"cpu"}:
+    if size > room + machine.total_memory:
         return "too large"
-    on_gpus = gpu_layer_count(plan)
-    return "gpu" if on_gpus == len(plan.layer_devices) else "partly" if on_gpus else "cpu"
+    return "partly" if room > max(sizes) else "cpu"
 
 
 def summarize(path: Path, machine: Machine) -> ModelSummary:

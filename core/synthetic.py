@@ -21,6 +21,8 @@ _HALF_SCALES: dict[WeightType, dict[int, float]] = {
     WeightType.TQ2_0: {64: 1},
 }
 _SAMPLE_BLOCKS = 256
+# A prime, so that no tile or stride of a kernel lands on an equal row by mistake.
+_PERIOD = 61
 
 
 def _set_scales(blocks: Bytes, kind: WeightType, scale: float, rng: np.random.Generator) -> None:
@@ -61,6 +63,16 @@ def random_matrix(
     blocks = noise.view(np.uint8)[:size].reshape(-1, block_bytes)
     _set_scales(blocks, kind, spread / float(gguf.dequantize(sample, kind).std()), rng)
     return Tensor(name, kind, shape, blocks.reshape(*shape[:-1], -1))
+
+
+def periodic_matrix(kind: WeightType, shape: tuple[int, ...], rng: np.random.Generator) -> Tensor:
+    """Quick to make at any size. Each expert starts one row after the last, in the same memory."""
+    *experts, rows, columns = shape
+    pattern = random_matrix(kind, (_PERIOD, columns), rng).data
+    data = pattern.take(np.arange(rows + math.prod(experts) - 1) % _PERIOD, axis=0)
+    strides = (*data.strides[:1] * len(experts), *data.strides)
+    view = np.lib.stride_tricks.as_strided(data, (*experts, rows, data.shape[1]), strides)
+    return Tensor("periodic", kind, shape, view, _PERIOD)
 
 
 def random_vector(

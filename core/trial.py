@@ -26,13 +26,15 @@ _TOLERANCES: dict[type, float] = {
 _QUANTIZED_CACHE_TOLERANCE = 0.03
 _FLOAT_TOLERANCE = 2e-5
 _ELEMENT_SLACK = 8
+_LENIENT_SLACK, _LENIENT_FLOOR = 2, 0.3
 
 
-def difference(got: Floats, wanted: Array, tolerance: float) -> str | None:
+def difference(got: Floats, wanted: Array, tolerance: float, floor: float) -> str | None:
+    """Errors are relative to a row's size, or to `floor` if that is larger."""
     if not np.isfinite(got).all():
         return f"{np.count_nonzero(~np.isfinite(got))} results are missing or not finite"
     error = got - wanted
-    size = np.sqrt((wanted**2).mean(1, keepdims=True)) + 1e-30
+    size = np.maximum(np.sqrt((wanted**2).mean(1, keepdims=True)), floor)
     by_token = np.sqrt((error**2).mean(1, keepdims=True)) / size
     if by_token.max() > tolerance:
         return f"token {by_token.argmax()} is off by {by_token.max():.2%}"
@@ -54,7 +56,10 @@ class Trial:
         kernel_cache: Path,
         report: Report = ignore_progress,
         streamed: frozenset[Tensor] = frozenset(),
+        lenient: bool = False,
     ) -> None:
+        """`lenient` is for shapes that no test has seen, where a false alarm would cost a user."""
+        self._slack, self._floor = (_LENIENT_SLACK, _LENIENT_FLOOR) if lenient else (1, 1e-30)
         self._capacity = capacity
         self.segment = Segment(tuple(tried), capacity.batch)
         self.results = {value: op for op in tried for value in ops.outputs(op)}
@@ -82,16 +87,13 @@ class Trial:
         self._reference.values |= {value: rows.astype(np.float64) for value, rows in given.items()}
         for op in self.segment.ops:
             self._reference.run(op, step)
-        return [
-            f"{type(op).__name__} {self.segment.ops.index(op)}, "
-            f"{step.count} tokens at {step.position}: {problem}"
-            for value, op in self.results.items()
-            if (
-                problem := difference(
-                    got[value], self._reference.values[value], self._tolerance(op)
-                )
-            )
-        ]
+        problems = []
+        for value, op in self.results.items():
+            wanted, tolerance = self._reference.values[value], self._tolerance(op) * self._slack
+            if problem := difference(got[value], wanted, tolerance, self._floor):
+                where = f"{type(op).__name__} {self.segment.ops.index(op)}"
+                problems.append(f"{where}, {step.count} tokens at {step.position}: {problem}")
+        return problems
 
     def _tolerance(self, op: ops.Op) -> float:
         quantized = {self._capacity.key_type, self._capacity.value_type} != {WeightType.F16}

@@ -9,11 +9,12 @@ from core.history import History
 from core.machine import survey
 from core.options import LoadOptions
 from core.placement.choice import choose_plan
+from core.placement.costs import Costs
 from core.progress import ignore_progress
 from core.runner import Runner
 from core.scoring import each_logits
 
-CONTEXT = 512
+CONTEXT = 768
 
 
 def spelled(device):
@@ -23,7 +24,7 @@ def spelled(device):
 @contextmanager
 def loaded(path, cache, **options):
     options = LoadOptions(**{"context": CONTEXT, "devices": "cpu", "threads": 1} | options)
-    plan = choose_plan(open_model(path), options, survey())
+    plan = choose_plan(open_model(path), options, Costs(survey()))
     with closing(Runner(plan, cache / "kernels", np.zeros(1, np.int32), ignore_progress)) as runner:
         yield History(runner, options.batch)
 

@@ -39,6 +39,7 @@ SMALL_MODELS = {
     "llama-yarn": small("llama", keys=yarn(8.0, 128)),
     "llama-biases": small("llama", "bias qkv-bias"),
     "llama-scales": small("llama", "scales"),
+    "wide": small("llama", width=512, ffn=1280, heads=16, kv_heads=8, head_size=64),
     "mixtral": small("llama", keys={"expert_count": 8, "expert_used_count": 2}),
     "mistral3": small(
         "mistral3",

@@ -49,11 +49,23 @@ def _parse_word(kind: Any, word: str) -> Any:
         raise argparse.ArgumentTypeError(f"{word!r} will not do ({reason.lower()})") from None
 
 
+def _declaration(field: msgspec.structs.FieldInfo) -> Any:
+    return next(note for note in get_args(field.type)[1:] if note.title)
+
+
+def spelled(settings: Struct) -> str:
+    """The flags that give these settings."""
+    return " ".join(
+        f"{_declaration(field).extra['flags'][0]} {value}"
+        for field in msgspec.structs.fields(settings)
+        if (value := getattr(settings, field.name)) != field.default
+    )
+
+
 def add_settings(parser: Parser, settings: type[Struct], title: str) -> None:
     group = parser.add_argument_group(title)
     for field in msgspec.structs.fields(settings):
-        kind, *notes = get_args(field.type)
-        declared = next(note for note in notes if note.title)
+        kind, declared = get_args(field.type)[0], _declaration(field)
         if flags := declared.extra["flags"]:
             words = [choice for choice in get_args(kind) if isinstance(choice, str)]
             group.add_argument(

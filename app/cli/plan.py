@@ -1,10 +1,10 @@
 """`ingle plan`"""
 
 import argparse
-from dataclasses import asdict
 
 from app.cli import flags
 from app.cli.console import print_json
+from app.paths import cache_folder
 from app.wording import plural, size_in_words
 
 
@@ -16,24 +16,38 @@ def add_command(commands: flags.Commands) -> None:
 
 
 def _plan(arguments: argparse.Namespace) -> None:
-    from core.files.model_file import open_model
     from core.machine import survey
-    from core.placement.choice import choose_plan, excess
+    from core.overview import Planner
 
-    model, machine = flags.given_model(arguments), survey()
-    plan = choose_plan(open_model(model.path), model.options, machine)
-    over = excess(plan, machine)
+    model = flags.given_model(arguments)
+    planner = Planner(model.path, survey(), cache_folder())
+    overview = planner.overview(model.options)
     if arguments.json:
-        devices = [
-            {"device": device.name, "layers": plan.layer_devices.count(device), **asdict(size)}
-            for device, size in plan.footprints.items()
-        ]
-        print_json({"context": plan.capacity.context, "devices": devices, "excess": over})
+        print_json(overview)
         return
-    print(f"Context of {plural(plan.capacity.context, 'token')}")
-    for device, size in plan.footprints.items():
-        parts = ", ".join(f"{name} {size_in_words(each)}" for name, each in asdict(size).items())
-        layers = plural(plan.layer_devices.count(device), "layer")
-        print(f"{device.name}: {layers}, {size_in_words(size.total)} ({parts})")
-    for name, too_much in over.items():
-        print(f"{name} is {size_in_words(too_much)} short of free memory.")
+    chosen = overview.explicit
+    split = f", split by {chosen.split_mode}" if "," in (chosen.devices or "") else ""
+    print(f"Context of {chosen.context:,} tokens in {chosen.key_type}/{chosen.value_type}{split}")
+    for use in overview.devices:
+        sizes = {"weights": use.weights, "context": use.context, "work": use.work}
+        parts = " + ".join(f"{name} {size_in_words(size)}" for name, size in sizes.items() if size)
+        free = size_in_words(use.memory - use.other)
+        print(
+            f"{use.name} ({use.label}): {use.layers:.3g} layers, {parts or 'unused'}; {free} free"
+        )
+    if chosen.cpu_experts:
+        print(f"The experts of {plural(chosen.cpu_experts, 'GPU layer')} stay on the CPU.")
+    if overview.streams_from:
+        print(f"Prompts of {overview.streams_from} tokens or more are read wholly through the GPU.")
+    print(
+        f"About {overview.tokens_per_second:,.0f} tokens/s, and "
+        f"{overview.tokens_per_second_when_full:,.0f} with a full context"
+        f"{'' if overview.measured else ' (a guess until the model has been loaded once)'}."
+    )
+    for warning in overview.warnings:
+        print(warning)
+    for use in overview.devices:
+        if use.excess:
+            print(f"It does not fit: {use.name} is {size_in_words(use.excess)} over.")
+    if not overview.fits and (nearest := planner.nearest_fit(model.options)):
+        print(f"The nearest that fits: {flags.spelled(nearest)}")

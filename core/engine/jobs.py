@@ -5,16 +5,15 @@ from pathlib import Path
 
 from core import protocol
 from core.backend import StopFlag
+from core.checks.doctor import check_devices
 from core.errors import IngleError
 from core.families import trained_context
 from core.generation import Emit, generate
 from core.loaded_model import LoadedModel
 from core.machine import Machine, survey
-from core.placement.choice import gpu_layer_count
 from core.placement.plan import Plan
 from core.progress import Report
 from core.scoring import score
-from core.self_check import check_devices
 from core.summary import recommended_sampling
 from core.timing import bench
 
@@ -31,8 +30,8 @@ def _shares(plan: Plan, machine: Machine) -> list[protocol.DeviceShare]:
     return [
         protocol.DeviceShare(
             device.name,
-            machine.gpus[device.index].name if device.kind == "cuda" else machine.cpu_name,
-            plan.layer_devices.count(device),
+            machine.label(device),
+            plan.layers_on(device),
             footprint.total,
         )
         for device, footprint in plan.footprints.items()
@@ -41,7 +40,7 @@ def _shares(plan: Plan, machine: Machine) -> list[protocol.DeviceShare]:
 
 class Jobs:
     def __init__(self, cache: Path, stop: StopFlag) -> None:
-        self._kernel_cache = cache / "kernels"
+        self._cache = cache
         self._stop = stop
         self._loaded: LoadedModel | None = None
 
@@ -64,7 +63,7 @@ class Jobs:
             case protocol.Bench():
                 return bench(self._model.history, work, report)
             case protocol.CheckDevices():
-                return check_devices(_survey_for_cuda(), self._kernel_cache, report)
+                return check_devices(_survey_for_cuda(), work.every_type, self._cache, report)
 
     def _load(self, work: protocol.Load, emit: Emit, report: Report) -> protocol.Loaded:
         if self._loaded:
@@ -72,21 +71,13 @@ class Jobs:
             self._loaded = None
         machine = _survey_for_cuda()
         path, options = Path(work.path), work.options
-        model = LoadedModel(path, options, machine, self._kernel_cache, self._stop, report)
+        model = LoadedModel(path, options, machine, self._cache, self._stop, report)
         self._loaded = model
-        trained = trained_context(model.file)
-        wanted_gpu = options.devices is None and options.gpu_layers != 0
-        if wanted_gpu and machine.driver and not gpu_layer_count(model.plan):
-            cause = machine.gpu_problem or "The GPU has too little free memory."
-            emit(protocol.Notice(f"The model runs on the CPU. {cause}"))
-        if model.context > trained:
-            text = f"Replies may get worse past the {trained:,} tokens that the model was made for."
-            emit(protocol.Notice(text))
-        if model.chat_format.notice:
-            emit(protocol.Notice(model.chat_format.notice))
+        for notice in model.notices:
+            emit(protocol.Notice(notice))
         return protocol.Loaded(
             model.context,
-            trained,
+            trained_context(model.file),
             _shares(model.plan, machine),
             model.chat_format.can_switch_thinking,
             recommended_sampling(model.file),

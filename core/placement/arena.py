@@ -6,27 +6,50 @@ from core.backend import ALIGNMENT, Capacity, Device, Layout, Segment, round_up
 from core.ops import Value, inputs, outputs
 
 
-def lay_out(
-    device: Device, capacity: Capacity, segments: Sequence[Segment], exported: Collection[Value]
-) -> Layout:
-    """`exported` values are read from outside once their segment has run."""
+def _lifetimes(segments: Sequence[Segment], exported: Collection[Value]) -> dict[Value, range]:
+    """From the first op to the last during which a value must keep its space."""
     lifetimes: dict[Value, range] = {}
-    sizes: dict[Value, int] = {}
+
+    def hold(value: Value, start: int, stop: int) -> None:
+        known = lifetimes.get(value, range(start, stop))
+        lifetimes[value] = range(min(start, known.start), max(stop, known.stop))
+
     start = 0
     for segment in segments:
         end = start + len(segment.ops)
+        made_here: set[Value] = set()
         for time, op in enumerate(segment.ops, start):
-            for value in inputs(op):
-                born = lifetimes[value].start if value in lifetimes else start
-                # A segment may run many times on the same inputs, so they outlive all of it.
-                brought_in = value not in lifetimes or born < start
-                known_end = lifetimes[value].stop if value in lifetimes else 0
-                lifetimes[value] = range(born, max(known_end, end if brought_in else time + 1))
-            for value in outputs(op):
-                lifetimes[value] = range(start, end) if value in exported else range(time, time + 1)
+            made_here.update(outputs(op))
             for value in (*inputs(op), *outputs(op)):
-                sizes.setdefault(value, round_up(segment.rows * value.width * 4, ALIGNMENT))
+                # What is written before a segment runs, or read after, outlives all of it.
+                if value in made_here and value not in exported:
+                    hold(value, time, time + 1)
+                else:
+                    hold(value, start, end)
         start = end
+    return lifetimes
+
+
+def lay_out(
+    device: Device,
+    capacity: Capacity,
+    segments: Sequence[Segment],
+    exported: Collection[Value],
+    kept: Value | None = None,
+) -> Layout:
+    """`exported` values are read as soon as their segment has run. `kept` has its space to itself,
+    and a whole batch of rows."""
+    lifetimes = _lifetimes(segments, exported)
+    rows = {
+        value: segment.rows
+        for segment in segments
+        for op in segment.ops
+        for value in (*inputs(op), *outputs(op))
+    }
+    if kept in lifetimes:
+        lifetimes[kept] = range(-1, sum(len(segment.ops) for segment in segments))
+        rows[kept] = capacity.batch
+    sizes = {value: round_up(count * value.width * 4, ALIGNMENT) for value, count in rows.items()}
 
     offsets: dict[Value, int] = {}
     alive: list[Value] = []

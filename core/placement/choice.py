@@ -1,121 +1,126 @@
-"""Chooses a plan: what the options say, and where they are silent, the most that fits."""
+"""Chooses a plan: what the options say, and where they are silent, the fastest that fits."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import replace
 
+import msgspec
+
+from core import ops
 from core.backend import SHORT_STEP, Capacity, Device
 from core.errors import DeviceError
 from core.families import record_program, trained_context
 from core.files.model_file import ModelFile
-from core.machine import Machine
 from core.options import LoadOptions
-from core.placement.devices import cpu_device, deal, listed_devices, parse_split
+from core.placement.automatic import Search
+from core.placement.costs import Costs
+from core.placement.devices import host_device, listed_devices, parse_split
+from core.placement.placement import Placement, expert_layers
 from core.placement.plan import Plan, make_plan
+from core.placement.room import budgets, excess, gpu_excess
 from core.program import Program
+from core.weights import block_width, type_named
 
 DEFAULT_CONTEXTS = (16384, 8192, 4096)
-"""The largest that costs no GPU layers and fits in RAM is taken."""
-GPU_HEADROOM = 512 << 20
-"""Left for the desktop and other programs; Windows spills into RAM without a word."""
+"""The first, unless a smaller one is what lets the model fit in RAM, or wholly on the GPUs."""
+
+Vet = Callable[[Device], Device | None]
+"""Gives the device with a tier that can be trusted, or None if it has none."""
 
 
-def free_memory(machine: Machine) -> dict[str, int]:
-    cards = {f"cuda:{gpu.index}": gpu.free_memory - GPU_HEADROOM for gpu in machine.gpus}
-    return {"cpu": machine.free_memory} | cards
+def automatic(options: LoadOptions) -> LoadOptions:
+    """Without whatever says where the model goes."""
+    open_choices = dict.fromkeys(("devices", "gpu_layers", "tensor_split", "cpu_experts"))
+    return msgspec.structs.replace(options, split_mode="auto", **open_choices)
 
 
-def excess(plan: Plan, machine: Machine) -> dict[str, int]:
-    """By how many bytes the plan is too large, for each device where it is."""
-    free = free_memory(machine)
-    return {name: size - free[name] for name, size in plan.memory().items() if size > free[name]}
+def is_automatic(options: LoadOptions) -> bool:
+    chosen = (options.gpu_layers, options.tensor_split, options.cpu_experts)
+    several = "," in (options.devices or "")
+    return chosen == (None, None, None) and options.split_mode != "row" and not several
 
 
-def gpu_layer_count(plan: Plan) -> int:
-    return sum(device.kind == "cuda" for device in plan.layer_devices)
-
-
-@dataclass(frozen=True)
-class _Chooser:
-    program: Program
-    capacity: Capacity
-    options: LoadOptions
-    machine: Machine
-
-    def _fits_gpus(self, plan: Plan) -> bool:
-        return excess(plan, self.machine).keys() <= {"cpu"}
-
-    def _place(self, cpus: list[Device], gpus: list[Device], gpu_layers: int) -> Plan:
-        """The last layers go to the GPUs."""
-        free = free_memory(self.machine)
-        depth = len(self.program.layers)
-        wanted = deal(depth - gpu_layers, cpus, [1] * len(cpus))
-        if gpu_layers:
-            split = self.options.tensor_split
-            shares = parse_split(split) if split else [max(free[gpu.name], 1) for gpu in gpus]
-            wanted += deal(gpu_layers, gpus, shares)
-        return make_plan(self.program, wanted, self.capacity)
-
-    def plan(self) -> Plan:
-        options, depth = self.options, len(self.program.layers)
-        devices = listed_devices(options, self.machine)
-        gpus = [device for device in devices if device.kind == "cuda"]
-        cpus = [device for device in devices if device.kind == "cpu"]
-        if options.tensor_split and cpus and not (gpus and options.gpu_layers is not None):
-            shares = parse_split(options.tensor_split)
-            if len(shares) != len(gpus):
-                return make_plan(self.program, deal(depth, devices, shares), self.capacity)
-        cpus = cpus or [cpu_device(options, self.machine, len(devices))]
-        if not gpus or options.gpu_layers is not None:
-            return self._place(cpus, gpus, min(options.gpu_layers or 0, depth) if gpus else 0)
-        if options.devices is None and options.tensor_split is None and len(gpus) > 1:
-            # Layers run in turn, so a second card adds only copies to a model that fits on one.
-            roomiest = max(gpus, key=lambda gpu: free_memory(self.machine)[gpu.name])
-            if self._fits_gpus(alone := self._place(cpus, [roomiest], depth)):
-                return alone
-        if self._fits_gpus(whole := self._place(cpus, gpus, depth)):
-            return whole
-        first_too_many = bisect_left(
-            range(depth), True, key=lambda n: not self._fits_gpus(self._place(cpus, gpus, n))
-        )
-        return self._place(cpus, gpus, first_too_many - 1)
-
-
-def _plans(file: ModelFile, options: LoadOptions, machine: Machine) -> Iterator[Plan]:
-    trained = trained_context(file)
-    contexts = [options.context] if options.context else [min(c, trained) for c in DEFAULT_CONTEXTS]
-    for context in dict.fromkeys(contexts):
-        capacity = Capacity(context, max(min(options.batch, context), SHORT_STEP))
-        yield _Chooser(record_program(file, context), capacity, options, machine).plan()
-
-
-def choose_plan(file: ModelFile, options: LoadOptions, machine: Machine) -> Plan:
-    def merit(plan: Plan) -> tuple[bool, bool]:
-        on_gpus = gpu_layer_count(plan) == len(plan.layer_devices)
-        return not excess(plan, machine), on_gpus
-
-    uses_gpus = any(device.kind == "cuda" for device in listed_devices(options, machine))
-    tried = []
-    for plan in _plans(file, options, machine):
-        if merit(plan) == (True, uses_gpus):
-            return plan
-        tried.append(plan)
-    best = max(tried, key=merit)
-    return tried[-1] if excess(best, machine) else best
-
-
-def require_room(plan: Plan, machine: Machine) -> None:
-    """Weights on the CPU are paged from their file; everything else needs real memory."""
-    mapped = sum(size.weights for device, size in plan.footprints.items() if device.kind == "cpu")
-    limits = {f"cuda:{gpu.index}": (gpu.name, gpu.free_memory) for gpu in machine.gpus}
-    limits["cpu"] = ("This computer", machine.total_memory + mapped)
-    for name, size in plan.memory().items():
-        label, limit = limits[name]
-        if size > limit:
-            advice = (
-                "a smaller context" if name == "cpu" else "fewer GPU layers or a smaller context"
-            )
+def _capacity(options: LoadOptions, context: int, program: Program) -> Capacity:
+    types = type_named(options.key_type), type_named(options.value_type)
+    for cache in ops.parts(program.layers, ops.KeyValueCache):
+        if any(cache.head_size % block_width(kind) for kind in types):
             raise DeviceError(
-                f"{label} lacks {(size - limit) / 2**30:.1f} GB of memory for this model with a "
-                f"context of {plan.capacity.context:,} tokens. Choose {advice}."
+                f"This model's attention heads of {cache.head_size} values cannot be quantized. "
+                "Choose f16 for the context memory."
             )
+    return Capacity(context, max(min(options.batch, context), SHORT_STEP), *types)
+
+
+def _shares(options: LoadOptions, devices: list[Device], costs: Costs) -> dict[Device, float]:
+    """The GPUs share the model; the listed CPUs too, if the split has shares for them."""
+    gpus = [device for device in devices if device.kind == "cuda"]
+    if not options.tensor_split:
+        room = budgets(gpus or devices, costs.machine)
+        return {device: max(size, 1) for device, size in room.items()}
+    split = parse_split(options.tensor_split)
+    sharers = gpus if len(split) == len(gpus) else devices
+    if len(split) != len(sharers):
+        raise DeviceError(f"The split has {len(split)} shares for {len(sharers)} devices.")
+    return dict(zip(sharers, split, strict=True))
+
+
+def _manual(program: Program, base: Placement, options: LoadOptions, costs: Costs) -> Plan:
+    """Whichever of the experts and the layers was left open gives way until the plan fits."""
+    depth = len(program.layers)
+    has_gpus = any(device.kind == "cuda" for device in base.sharers)
+    wanted = options.gpu_layers if has_gpus and options.gpu_layers is not None else depth
+    first = replace(
+        base,
+        shared_layers=min(wanted, depth) if base.sharers else 0,
+        by_row=options.split_mode == "row" and len(base.sharers) > 1,
+        cpu_experts=options.cpu_experts or 0,
+    )
+
+    def plan(placement: Placement) -> Plan:
+        return make_plan(program, placement, costs.choose_streaming)
+
+    def fits(placement: Placement) -> bool:
+        return not gpu_excess(plan(placement), costs.machine)
+
+    whole = plan(first)
+    if options.gpu_layers is not None or not gpu_excess(whole, costs.machine):
+        return whole
+    most_experts = len(expert_layers(program)) if options.cpu_experts is None else 0
+    retreats = [first, *(replace(first, cpu_experts=n + 1) for n in range(most_experts))]
+    retreats += [replace(retreats[-1], shared_layers=n) for n in reversed(range(depth))]
+    return plan(retreats[bisect_left(retreats, True, hi=len(retreats) - 1, key=fits)])
+
+
+def _plan_at(file: ModelFile, context: int, options: LoadOptions, costs: Costs, vet: Vet) -> Plan:
+    program = record_program(file, context)
+    listed = listed_devices(options, costs.machine)
+    cpus = [device for device in listed if device.kind == "cpu"]
+    host = cpus[0] if cpus else host_device(options, costs.machine)
+    shares = {
+        trusted: share
+        for device, share in _shares(options, listed, costs).items()
+        if share and (trusted := vet(device))
+    }
+    base = Placement(_capacity(options, context, program), vet(host) or host)
+    gpus = [device for device in shares if device.kind == "cuda"]
+    if gpus and is_automatic(options):
+        return Search(program, base, gpus, costs).fastest(options.split_mode == "auto")
+    base = replace(base, sharers=tuple(shares), shares=tuple(shares.values()))
+    return _manual(program, base, options, costs)
+
+
+def choose_plan(
+    file: ModelFile, options: LoadOptions, costs: Costs, vet: Vet = lambda device: device
+) -> Plan:
+    if options.context:
+        return _plan_at(file, options.context, options, costs, vet)
+    trained, machine = trained_context(file), costs.machine
+    has_gpus = any(device.kind == "cuda" for device in listed_devices(options, machine))
+    fitting = []
+    for context in dict.fromkeys(min(context, trained) for context in DEFAULT_CONTEXTS):
+        plan = _plan_at(file, context, options, costs, vet)
+        if not excess(plan, machine):
+            if not has_gpus or all(device.kind == "cuda" for device in plan.layouts):
+                return plan
+            fitting.append(plan)
+    return fitting[0] if fitting else plan

@@ -27,14 +27,15 @@ def ingle(capsys):
 
 def test_run_answers_as_the_judge_does(ingle, real_model, llama_cpp):
     question = "What is the capital of France?"
-    reply = json.loads(ingle("run", real_model, "-p", question, "--temp", 0, "--json"))
+    reply = json.loads(ingle("run", real_model, "-p", question, "--temp", 0, "-n", 7, "--json"))
     with closing(llama_cpp.Llama(str(real_model), verbose=False)) as judge:
-        judged = judge.create_chat_completion(
-            [{"role": "user", "content": question}], temperature=0, repeat_penalty=1
-        )
-        assert reply["prompt_ids"] + reply["ids"] == judge.input_ids[: judge.n_tokens].tolist()
+        asked = [{"role": "user", "content": question}]
+        judged = judge.create_chat_completion(asked, temperature=0, repeat_penalty=1, max_tokens=7)
+        assert (reply["prompt_ids"] + reply["ids"])[:-1] == judge.input_ids[
+            : judge.n_tokens
+        ].tolist()
     assert reply["text"] == judged["choices"][0]["message"]["content"]
-    assert reply["finish_reason"] == "stop"
+    assert (reply["text"], reply["finish_reason"]) == ("The capital of France is Paris.", "length")
     assert min(reply["prompt_tps"], reply["generate_tps"]) > 0
 
 
@@ -86,7 +87,7 @@ def test_bench_plan_and_doctor_report_in_json(ingle, small_model):
     plan = json.loads(ingle("plan", small_model, "--device", "cpu,cpu", "-ts", "1,3", "--json"))
     assert [device["layers"] for device in plan["devices"]] == [1, 3]
     check = json.loads(ingle("doctor", "--json"))["checks"][0]
-    assert (check["device"], check["tiers"][-1], check["problem"]) == ("cpu", "portable", None)
+    assert (check["device"], check["tier"], check["problem"]) == ("cpu", check["tiers"][0], None)
 
 
 @pytest.mark.parametrize(

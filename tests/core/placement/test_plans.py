@@ -1,133 +1,143 @@
-from functools import cache
+"""Whatever the placement, a plan computes the model: each weight once, each value in time."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.random_models import write
 from core import ops
-from core.backend import Capacity, Device
-from core.errors import DeviceError
+from core.backend import Capacity, Device, Step
 from core.families import record_program
-from core.files.model_file import open_model
-from core.machine import Gpu, Machine
-from core.options import LoadOptions
-from core.placement.choice import GPU_HEADROOM, choose_plan, excess, gpu_layer_count, require_room
+from core.placement.placement import Placement
 from core.placement.plan import make_plan
-from tests.logits import assert_accurate, loaded, logits_of
-from tests.small_models import SMALL_MODELS, VOCABULARY, small
+from core.placement.streaming import Streaming
+from core.reference import Reference
+from tests.small_models import SMALL_MODELS
 
-GB = 1 << 30
-SHAPES = SMALL_MODELS | {"deep": small("llama", keys={"context_length": 65536}, layers=20)}
-
-
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("plans")
-    return cache(lambda name: open_model(write(SHAPES[name], "F32", folder / f"{name}.gguf")))
+HOST = Device("cpu", entry=-1)
+CAPACITY = Capacity(512, 64)
+NAMES = [name for name in SMALL_MODELS if not name.endswith("27b")]
+STEP = Step(5, tokens=[3, 77, 200, 5, 383])
 
 
-def machine(*free):
-    gpus = [Gpu(n, f"GPU-{n}", "Card", (8, 6), 24 * GB, size) for n, size in enumerate(free)]
-    return Machine("CPU", 4, 32 * GB, 16 * GB, tuple(gpus), gpu_problem=None if free else "None.")
+def placed(shares, layers, **choices):
+    cards = tuple(Device("cuda", n, entry=n) for n in range(len(shares)))
+    return Placement(CAPACITY, HOST, cards, tuple(shares), layers, **choices)
 
 
-def layer_names(plan):
-    return [device.name for device in plan.layer_devices]
+@st.composite
+def plans(draw, model):
+    name, mix = draw(st.sampled_from([*((name, "F32") for name in NAMES), ("wide", "Q4_K_M")]))
+    program = record_program(model(name, mix), CAPACITY.context)
+    depth = len(program.layers)
+    shares = draw(st.lists(st.floats(0.01, 30), min_size=1, max_size=5))
+    placement = placed(
+        shares,
+        draw(st.integers(1, depth) | st.just(depth)),
+        by_row=draw(st.booleans()),
+        cpu_experts=draw(st.integers(0, depth)),
+    )
+    streaming = draw(st.sampled_from([None, Streaming(placement.sharers[-1], 32)]))
+    return make_plan(program, placement, lambda *_: streaming)
 
 
-@given(name=st.sampled_from(["llama3", "gemma4-e2b", "qwen35moe", "stablelm-12b"]), data=st.data())
-def test_every_op_runs_once_and_no_value_is_overwritten_while_needed(model, name, data):
-    program = record_program(model(name), 512)
-    entries = data.draw(st.lists(st.integers(0, 2), min_size=len(program.layers)))
-    wanted = [Device("cpu", entry=entry) for entry in entries[: len(program.layers)]]
-    plan = make_plan(program, wanted, Capacity(512, 33))
-    placed = [op for stage in (*plan.body, *plan.head) for op in stage.segment.ops]
-    assert placed == [*program.embedding, *sum(program.layers, ()), *program.head]
-    for one, other in combinations(plan.layouts.values(), 2):
-        assert not set(one.states) & set(other.states)
+def run_on_references(plan, waves):
+    """Each device sees only what it made or was sent, and only until its space is reused."""
+    references, spans, on_host = defaultdict(Reference), defaultdict(dict), {}
 
-    intact = {device: {} for device in plan.layouts}
-
-    def put(stage, value):
-        layout, held = plan.layouts[stage.device], intact[stage.device]
+    def claim(stage, value):
+        layout, held = plan.layouts[stage.device], spans[stage.device]
         start = layout.offsets[value]
         stop = start + 4 * value.width * stage.segment.rows
         assert stop <= layout.arena_bytes
-        for other in [v for v, span in held.items() if span[0] < stop and start < span[1]]:
+        for other in [v for v, (a, b) in held.items() if a < stop and start < b and v is not value]:
             del held[other]
+            references[stage.device].values.pop(other)
         held[value] = (start, stop)
 
-    for stage in (*plan.body, *plan.head, *plan.head):
-        for value, source in stage.copies:
-            assert value in intact[source]
-            put(stage, value)
-        for op in stage.segment.ops:
-            for value in ops.outputs(op):
-                put(stage, value)
-            assert {*ops.inputs(op), *ops.outputs(op)} <= intact[stage.device].keys()
+    for wave in (*waves, (plan.head,), (plan.head,)):
+        assert len({stage.device for stage in wave}) == len(wave)
+        arriving = {}
+        for stage in wave:
+            reference = references[stage.device]
+            for value in stage.imports:
+                claim(stage, value)
+                reference.values[value] = on_host[value]
+            for op in stage.segment.ops:
+                for value in ops.outputs(op):
+                    reference.values[value] = None
+                    claim(stage, value)
+                reference.run(op, STEP)
+            for term, total in stage.exports:
+                arriving[total] = arriving.get(total, 0) + reference.values[term]
+        on_host |= arriving
+    return references[plan.head.device].values[plan.logits]
 
 
-@pytest.mark.parametrize(
-    ("options", "runs"),
-    [
-        ({}, {"cuda:1": 20}),
-        ({"gpu_layers": 0}, {"cpu": 20}),
-        ({"devices": "cpu"}, {"cpu": 20}),
-        ({"devices": "cuda:0", "gpu_layers": 5}, {"cpu": 15, "cuda:0": 5}),
-        ({"gpu_layers": 99, "tensor_split": "1,3"}, {"cuda:0": 5, "cuda:1": 15}),
-        ({"gpu_layers": 10, "tensor_split": "0,1"}, {"cpu": 10, "cuda:1": 10}),
-        ({"devices": "cpu,cuda:1", "tensor_split": "3,1"}, {"cpu": 15, "cuda:1": 5}),
-    ],
-)
-def test_layers_go_where_the_options_say(model, options, runs):
-    plan = choose_plan(model("deep"), LoadOptions(**options), machine(8 * GB, 12 * GB))
-    assert layer_names(plan) == [name for name, count in runs.items() for _ in range(count)]
+@settings(max_examples=150)
+@given(data=st.data())
+def test_any_plan_gives_the_logits_of_one_device(model, data):
+    plan = data.draw(plans(model))
+    whole = make_plan(plan.program, Placement(CAPACITY, HOST))
+    wanted = run_on_references(whole, whole.body)
+    for tokens in (1, CAPACITY.batch):
+        np.testing.assert_allclose(run_on_references(plan, plan.waves(tokens)), wanted, atol=2e-3)
 
 
-@given(shares=st.lists(st.floats(0.1, 1.2), min_size=1, max_size=3))
-def test_the_automatic_plan_fits(model, shares):
-    whole = choose_plan(model("deep"), LoadOptions(), machine(24 * GB)).memory()["cuda:0"]
-    cramped = machine(*(GPU_HEADROOM + int(share * whole) for share in shares))
-    plan = choose_plan(model("deep"), LoadOptions(), cramped)
-    assert excess(plan, cramped) == {}
-    if max(shares) > 1.001:
-        assert (gpu_layer_count(plan), plan.capacity.context) == (20, 16384)
+def weights_by_name(recorded):
+    counts = Counter()
+    for linear in ops.parts(tuple(recorded), ops.Linear):
+        counts[linear.matrix.name] += linear.matrix.size
+    return counts
 
 
-def test_a_plan_that_cannot_fit_names_the_device(model):
-    cramped = machine(1 << 20)
-    plan = choose_plan(model("deep"), LoadOptions(gpu_layers=20), cramped)
-    with pytest.raises(DeviceError, match=r"Card lacks .* fewer GPU layers"):
-        require_room(plan, cramped)
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"devices": "tpu"}, "'tpu' is not a device"),
-        ({"devices": "cuda:0"}, "no device cuda:0. None."),
-        ({"devices": "cpu,cpu", "tensor_split": "1,x"}, "not a list of shares"),
-        ({"devices": "cpu,cpu", "tensor_split": "0,0"}, "not a list of shares"),
-        ({"devices": "cpu,cpu", "tensor_split": "1,2,3"}, "3 shares for 2 devices"),
-    ],
-)
-def test_bad_options_are_explained(model, options, message):
-    with pytest.raises(DeviceError, match=message):
-        choose_plan(model("deep"), LoadOptions(**options), machine())
-
-
-@pytest.mark.parametrize("name", ["llama3", "gemma4-e2b", "qwen35"])
-def test_a_model_split_over_devices_gives_the_same_logits(model, name, test_cache):
-    tokens = np.random.default_rng(0).integers(0, VOCABULARY, 70).tolist()
-    with loaded(model(name).path, test_cache) as history:
-        whole = logits_of(history, tokens)
-    options = {"devices": "cpu,cpu@portable,cpu", "tensor_split": "2,1,3"}
-    with loaded(model(name).path, test_cache, **options) as history:
-        assert len(history.runner.plan.layouts) > 1
-        split = np.concatenate(
-            [logits_of(history, tokens[:65]), logits_of(history, tokens[65:], 1)]
+@given(data=st.data())
+def test_every_row_and_state_is_owned_exactly_once(model, data):
+    plan = data.draw(plans(model))
+    program = plan.program
+    whole = (*program.embedding, *sum(program.layers, ()))
+    for waves in filter(None, (plan.body, plan.streamed_body)):
+        recorded = [op for wave in waves for stage in wave for op in stage.segment.ops]
+        assert weights_by_name(recorded) == weights_by_name(whole)
+    for one, other in combinations(plan.layouts.values(), 2):
+        assert not set(one.states) & set(other.states)
+    heads = [
+        sum(getattr(state, "heads", 0) or state.value_heads for state in states)
+        for states in (
+            ops.states(whole),
+            [s for each in plan.layouts.values() for s in each.states],
         )
-    assert_accurate(whole, split)
+    ]
+    assert heads[0] == heads[1]
+
+
+def test_rounding_rotates_until_the_shares_are_met(model):
+    """Two key heads cannot be dealt 14:25:25:25 in any one layer."""
+    program = record_program(model("deep"), CAPACITY.context)
+    placement = placed([14, 25, 25, 25], 20, by_row=True)
+    plan = make_plan(program, placement)
+    for card, share in zip(placement.sharers, placement.shares, strict=True):
+        assert plan.layers_on(card) == pytest.approx(20 * share / 89, abs=0.3)
+        heads = sum(cache.heads for cache in plan.layouts[card].states)
+        assert heads == pytest.approx(40 * share / 89, abs=1)
+    assert len(plan.body) <= 2 * 20 + 2
+
+
+def test_experts_on_the_cpu_relieve_every_card(model):
+    program = record_program(model("qwen3moe"), CAPACITY.context)
+    plan = make_plan(program, placed([1, 1], 4, cpu_experts=2))
+    for layout in plan.layouts.values():
+        kinds = Counter(type(op) for op in layout.ops)
+        wanted = (2, 0) if layout.device == HOST else (1, 2)
+        assert (kinds[ops.Experts], kinds[ops.Attend]) == wanted
+
+
+def test_only_a_chain_of_devices_is_a_pipeline(model):
+    program = record_program(model("deep"), CAPACITY.context)
+    chain = placed([1, 2, 1], 16)
+    assert make_plan(program, chain).pipeline_depth == 4
+    assert make_plan(program, replace(chain, by_row=True)).pipeline_depth == 1

@@ -1,0 +1,1 @@
+"""Proves a device's kernels against the reference and measures its speed, before trusting it."""
