@@ -1,8 +1,7 @@
-import hashlib
 import os
+from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -52,23 +51,11 @@ def llama_cpp():
 
 
 @pytest.fixture(scope="session")
-def judge(test_cache):
-    """llama.cpp's logits for a file and tokens. They are kept, keyed by the file's content, so a
-    GPU machine without llama.cpp can be judged from a copy of the folder."""
+def judge(llama_cpp):
+    """llama.cpp's logits for a file and tokens."""
     from tests.logits import judged_logits
 
-    def logits(path, tokens, batch=512):
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256")
-        digest.update(repr((tokens, batch)).encode())
-        kept = test_cache.parent / "judged" / f"{digest.hexdigest()[:24]}.npy"
-        if not kept.exists():
-            result = judged_logits(pytest.importorskip("llama_cpp"), path, tokens, batch)
-            kept.parent.mkdir(exist_ok=True)
-            np.save(kept, result)
-        return np.load(kept)
-
-    return logits
+    return partial(judged_logits, llama_cpp)
 
 
 @pytest.fixture(scope="session")

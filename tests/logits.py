@@ -1,6 +1,7 @@
 """Logits from Ingle and from the judge, and the rule that compares them."""
 
 from contextlib import closing, contextmanager
+from functools import lru_cache
 
 import numpy as np
 
@@ -37,15 +38,16 @@ def logits_of(history, tokens, batch=None):
     return rows
 
 
-def judged_logits(llama_cpp, path, tokens, batch=CONTEXT):
-    judge = llama_cpp.Llama(
-        str(path), n_ctx=CONTEXT, n_batch=CONTEXT, logits_all=True, n_threads=1, verbose=False,
-        n_threads_batch=2,
-    )  # fmt: skip
-    with closing(judge):
-        for start in range(0, len(tokens), batch):
-            judge.eval(tokens[start : start + batch])
+@lru_cache(4)
+def _judged(llama_cpp, path, tokens):
+    sizes = {"n_ctx": CONTEXT, "n_batch": CONTEXT, "n_threads": 1, "n_threads_batch": 1}
+    with closing(llama_cpp.Llama(str(path), logits_all=True, verbose=False, **sizes)) as judge:
+        judge.eval(tokens)
         return judge.scores[: len(tokens)].copy()
+
+
+def judged_logits(llama_cpp, path, tokens):
+    return _judged(llama_cpp, path, tuple(tokens))
 
 
 def divergences(truth, logits):

@@ -126,7 +126,7 @@ def test_a_faulty_tier_gives_way(answer, right_ids, device, fault, symptom):
 
 def test_a_device_with_no_sound_tier_is_not_used(answer, right_ids, device):
     if device.kind == "cpu":
-        with pytest.raises(DeviceError, match="failed the self-check.*Nothing else can run"):
+        with pytest.raises(DeviceError, match=r"failed the self-check.*Nothing else can run"):
             answer("drop_data", tiers(device))
         return
     ids, (notice,), _ = answer("drop_data", tiers(device))

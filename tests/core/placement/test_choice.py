@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 import pytest
-from core.cuda.sizes import DRIVER_BYTES
 from hypothesis import given
 from hypothesis import strategies as st
 
+from core.cuda.sizes import DRIVER_BYTES
 from core.errors import DeviceError
 from core.machine import Gpu, Machine
 from core.options import LoadOptions
