@@ -5,8 +5,8 @@ Its outputs never share memory with its inputs. Every tensor but a `Linear.matri
 `Embed.table` is contiguous F32.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, is_dataclass, replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any, TypeVar, cast, dataclass_transform
 
@@ -14,11 +14,13 @@ from core.weights import Tensor
 
 T = TypeVar("T")
 P = TypeVar("P")
+_NODES: set[type] = set()
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
 def node(cls: type[T]) -> type[T]:
     """Immutable, and equal only to itself."""
+    _NODES.add(cls)
     return dataclass(frozen=True, eq=False)(cls)
 
 
@@ -275,17 +277,17 @@ Op = (
 )
 
 
-def parts(whole: object, kind: type[T]) -> Iterator[T]:
+def _members(whole: object) -> Collection[object]:
+    if type(whole) is tuple:
+        return whole
+    return vars(whole).values() if type(whole) in _NODES else ()
+
+
+def parts(whole: object, kind: type[T]) -> list[T]:
     """Everything of that kind in an op or a tuple of ops, with repeats."""
     if isinstance(whole, kind):
-        yield whole
-    elif isinstance(whole, tuple):
-        for member in whole:
-            yield from parts(member, kind)
-    elif is_dataclass(whole) and not isinstance(whole, Tensor | Value):
-        for part in vars(whole).values():
-            if part is not None:
-                yield from parts(part, kind)
+        return [whole]
+    return [found for member in _members(whole) if member for found in parts(member, kind)]
 
 
 def substitute(whole: T, kind: type[P], change: Callable[[P], P]) -> T:
@@ -296,9 +298,9 @@ def substitute(whole: T, kind: type[P], change: Callable[[P], P]) -> T:
     elif isinstance(whole, tuple):
         members = tuple(substitute(member, kind, change) for member in whole)
         result = whole if members == whole else members
-    elif is_dataclass(whole) and not isinstance(whole, Tensor | Value | type):
+    elif type(whole) in _NODES:
         changed = {name: substitute(part, kind, change) for name, part in vars(whole).items()}
-        result = whole if changed == vars(whole) else replace(whole, **changed)
+        result = whole if changed == vars(whole) else replace(result, **changed)
     return cast(T, result)
 
 

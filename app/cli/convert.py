@@ -1,6 +1,7 @@
 """`ingle convert`"""
 
 import argparse
+import signal
 from pathlib import Path
 
 from app.cli import flags
@@ -18,6 +19,8 @@ def add_command(commands: flags.Commands) -> None:
 
 
 def _convert(arguments: argparse.Namespace) -> None:
+    # Raising lets a terminated conversion remove its half-written file.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with progress_line() as report:
         convert(arguments.source, arguments.out, arguments.type, report)
     print(f"Wrote {arguments.out} ({size_in_words(arguments.out.stat().st_size)}).")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 from core import ops
 from core.backend import Capacity, Device
@@ -59,11 +60,22 @@ class Search:
         pairs = enumerate(zip(self._layer_bytes, self._expert_bytes, strict=True))
         return [size - experts * (index in left) for index, (size, experts) in pairs]
 
+    def _portion(self, gpu: Device, room: _Room, sizes: list[int]) -> float:
+        """Cards of one speed share evenly what takes several of them, which evens the pipeline."""
+        later = self._fastest_first[self._fastest_first.index(gpu) :]
+        peers = (each for each in later if self._speeds[each] == self._speeds[gpu])
+        for count, together in enumerate(accumulate(room[each] for each in peers), 1):
+            if count == 1 and together >= sum(sizes):
+                break
+            if together > sum(sizes) + count * max(sizes):
+                return room[gpu] * sum(sizes) / together + max(sizes)
+        return room[gpu]
+
     def _fill(self, room: _Room, cpu_experts: int) -> Placement:
         """From the last layer back, each card as full as it goes, the fastest first."""
         sizes, counts = self._sizes(cpu_experts), {}
         for gpu in self._fastest_first:
-            left, count = room[gpu], 0
+            left, count = min(room[gpu], self._portion(gpu, room, sizes or [0])), 0
             while sizes and sizes[-1] <= left:
                 left, count = left - sizes.pop(), count + 1
             if count:

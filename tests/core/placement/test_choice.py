@@ -74,6 +74,12 @@ def test_the_fastest_card_is_filled_first(model):
     assert layers(plan)["cuda:1"] > layers(plan)["cuda:2"]
 
 
+def test_cards_of_one_kind_share_evenly(model):
+    plan = choose_plan(model("deep"), LoadOptions(context=16384), Costs(cramped(95, 95, 95)))
+    assert len(layers(plan)) == 2
+    assert min(layers(plan).values()) >= 9
+
+
 def test_the_context_shrinks_only_to_get_the_whole_model_on_the_gpu(model):
     def context(megabytes):
         return choose_plan(model("deep"), LoadOptions(), Costs(cramped(megabytes))).capacity.context
