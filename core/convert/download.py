@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 import httpx2
 import huggingface_hub
-from huggingface_hub import constants, errors
+from huggingface_hub import HfApi, constants, errors
 
 from core.convert.checkpoint_files import INDEX_NAME, weight_files
 from core.convert.config import read_config
@@ -89,7 +89,7 @@ class _Download:
     def run(self) -> Path:
         stage = "Contacting Hugging Face"
         info = self._watch(
-            stage, lambda: huggingface_hub.model_info(self._repository, timeout=_CONTACT_SECONDS)
+            stage, lambda: HfApi().model_info(self._repository, timeout=_CONTACT_SECONDS)
         )
         present = {sibling.rfilename for sibling in info.siblings or []}
         if _CONFIG not in present or not present & {INDEX_NAME, "model.safetensors"}:

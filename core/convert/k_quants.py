@@ -89,7 +89,10 @@ def _fit(groups: Floats, form: _Format) -> tuple[Floats, Floats]:
 def _share_unit(values: Floats, limit: int) -> tuple[NDArray[np.float16], NDArray[np.int8]]:
     """Each row as whole multiples of one float16, the most extreme being `limit` of them."""
     extremes = np.take_along_axis(values, abs(values).argmax(axis=1, keepdims=True), axis=1)
-    unit = (extremes / np.float32(limit)).astype(np.float16)
+    ideal = extremes / np.float32(limit)
+    unit = ideal.astype(np.float16)
+    # The smallest float16s are far apart, and rounding one down would clip the largest weights.
+    unit.view(np.uint16)[abs(unit) < abs(ideal) * np.float32(0.995)] += 1
     multiples = np.rint(values * _reciprocal(unit.astype(np.float32)))
     bounds = (limit, -limit - 1) if limit < 0 else (0, limit)
     return unit, multiples.clip(*bounds).astype(np.int8)

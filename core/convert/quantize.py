@@ -6,6 +6,7 @@ import numpy as np
 from core.errors import ModelFileError
 from core.weights import Bytes, Floats, Tensor, WeightType, block_width
 
+_FLOAT_TYPES = (WeightType.F32, WeightType.F16, WeightType.BF16)
 _LARGEST_HALF = float(np.finfo(np.float16).max)
 
 
@@ -20,7 +21,7 @@ def quantize(values: Floats, kind: WeightType) -> Bytes:
 
 
 def recode(tensor: Tensor, kind: WeightType) -> Bytes:
-    if tensor.type is kind:
+    if tensor.type is kind and kind not in _FLOAT_TYPES:
         return np.ascontiguousarray(tensor.data).reshape(-1)
     try:
         values = tensor.to_floats()

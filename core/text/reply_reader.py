@@ -4,6 +4,8 @@ from core.protocol import Text
 from core.text.reasoning import Phase
 from core.text.tokenizer import StreamDecoder, Tokenizer
 
+_LONGEST_FALSE_START = len("<th")
+
 
 class ReplyReader:
     """Tags are found in the text, so they may be single tokens or be split across several.
@@ -37,7 +39,9 @@ class ReplyReader:
         return pieces + self._emit(len(self._pending) - self._possible_tag_length())
 
     def finish(self) -> list[Text]:
-        """What was held back in case it became a tag."""
+        """What was held back in case it became a tag, unless it is surely a tag cut short."""
+        if self._phase.kind == "reasoning" or len(self._pending.strip()) > _LONGEST_FALSE_START:
+            return []
         if self._phase.kind == "start":
             self._begin_plain_answer()
         return self._emit(len(self._pending))
