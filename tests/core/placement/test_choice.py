@@ -75,7 +75,7 @@ def test_the_fastest_card_is_filled_first(model):
 
 
 def test_cards_of_one_kind_share_evenly(model):
-    plan = choose_plan(model("deep"), LoadOptions(context=16384), Costs(cramped(95, 95, 95)))
+    plan = choose_plan(model("deep"), LoadOptions(context=16384), Costs(cramped(70, 70, 70)))
     assert len(layers(plan)) == 2
     assert min(layers(plan).values()) >= 9
 
