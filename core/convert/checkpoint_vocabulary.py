@@ -155,7 +155,7 @@ def _pre_tokenizer_name(spec: dict[str, Any], merges: list[str]) -> str:
         composes="NFC" in normalizers,
     )
     alike = [name for name, rule in PRE_TOKENIZERS.items() if rule.patterns == wanted.patterns]
-    known = recognize(merges)
+    known = recognize(merges, spec["model"]["vocab"])
     if known and (known in alike or not alike):
         return known
     if not alike or set(normalizers) - {"NFC"} or spec.get("piece_normalizer"):
@@ -177,11 +177,9 @@ def _pattern(step: dict[str, Any]) -> str:
     if step["type"] == "Digits":
         return r"\p{N}" if step["individual_digits"] else r"\p{N}+"
     if step["type"] == "Split" and "Regex" in step["pattern"]:
-        keeps_matches = ("Removed", True)
-        if (step.get("behavior", "Isolated"), step.get("invert", False)) in (
-            ("Isolated", False),
-            keeps_matches,
-        ):
+        treatment = step.get("behavior", "Isolated"), step.get("invert", False)
+        # Removing all but the matches is the same, since these patterns match everything.
+        if treatment in (("Isolated", False), ("Removed", True)):
             pattern: str = step["pattern"]["Regex"]["pattern"]
             return pattern.replace("\r", r"\r").replace("\n", r"\n")
     return ""

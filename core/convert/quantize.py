@@ -6,6 +6,8 @@ import numpy as np
 from core.errors import ModelFileError
 from core.weights import Bytes, Floats, Tensor, WeightType, block_width
 
+# gguf makes many temporary arrays: at this size they stay in cache, and Python adds little.
+_PIECE_WEIGHTS = 1 << 16
 _FLOAT_TYPES = (WeightType.F32, WeightType.F16, WeightType.BF16)
 _LARGEST_HALF = float(np.finfo(np.float16).max)
 
@@ -16,8 +18,9 @@ def quantize(values: Floats, kind: WeightType) -> Bytes:
         from core.convert.k_quants import quantize_k  # Numba, which the other types do without.
 
         return quantize_k(values.reshape(-1, gguf.QK_K), kind).reshape(-1)
-    # As one row, since gguf works through sixteen rows at a time, holding the GIL in between.
-    return gguf.quantize(values.reshape(1, -1), kind).view(np.uint8).reshape(-1)
+    row = values.reshape(1, -1)
+    pieces = np.hsplit(row, range(_PIECE_WEIGHTS, row.size, _PIECE_WEIGHTS))
+    return np.hstack([gguf.quantize(piece, kind) for piece in pieces]).view(np.uint8).reshape(-1)
 
 
 def recode(tensor: Tensor, kind: WeightType) -> Bytes:

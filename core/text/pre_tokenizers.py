@@ -1,7 +1,7 @@
 """How each byte-level vocabulary cuts text into words before merging, by `tokenizer.ggml.pre`."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from core.errors import ModelFileError
@@ -112,21 +112,30 @@ _KNOWN_MERGES = {
     (31757, 0xC7F424A7): "deepseek-coder",
     (99757, 0x1C8206ED): "deepseek-llm",
 }
+# Tokens that only one published vocabulary has at that id.
+_KNOWN_TOKENS = {
+    ("<|channel|>", 200005): "gpt-4o",
+    ("<|im_start|>", 248045): "qwen35",
+    ("<SPECIAL_999>", 999): "tekken",
+}
 
 
-def recognize(merges: Sequence[str]) -> str | None:
-    """The pre-tokenizer of a published vocabulary with exactly these merges."""
+def recognize(merges: Sequence[str], ids: Mapping[str, int]) -> str | None:
+    """The pre-tokenizer of a published vocabulary, if this is one."""
+    for (token, index), name in _KNOWN_TOKENS.items():
+        if ids.get(token) == index:
+            return name
     return _KNOWN_MERGES.get((len(merges), zlib.crc32("\n".join(merges).encode())))
 
 
 def choose_pre_tokenizer(
-    chosen: str | None, declared: str | None, merges: Sequence[str]
+    chosen: str | None, declared: str, merges: Sequence[str], ids: Mapping[str, int]
 ) -> PreTokenizer:
-    """The user's choice, else the file's, else the one that belongs to these merges."""
+    """The user's choice, else the file's, else the one that belongs to this vocabulary."""
     name = chosen or declared
     # Converters wrote "default" when they did not know.
     if not chosen and (name == "default" or name not in PRE_TOKENIZERS):
-        name = recognize(merges) or name
+        name = recognize(merges, ids) or name
     if name in PRE_TOKENIZERS:
         return PRE_TOKENIZERS[name]
     if name:

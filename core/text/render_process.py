@@ -21,6 +21,7 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
+from core.child_process import take_pipes
 from core.text.rendering import MAX_PROMPT_CHARACTERS, Failure, time_limit
 
 _MEMORY_LIMIT_BYTES = 2**30
@@ -104,15 +105,19 @@ def _limit_memory() -> None:
 
 
 def main() -> None:
+    requests, responses = take_pipes()
     _limit_memory()
-    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        source, variables = pickle.load(sys.stdin.buffer)
+    while True:
+        try:
+            source, variables = pickle.load(requests)
+        except EOFError:
+            return
         # This timer needs no GIL, so it also ends a call that never returns.
         faulthandler.dump_traceback_later(time_limit(len(variables["messages"])), exit=True)
         result = _render(source, variables)
         faulthandler.cancel_dump_traceback_later()
-        pickle.dump(result, sys.stdout.buffer)
-        sys.stdout.buffer.flush()
+        pickle.dump(result, responses)
+        responses.flush()
 
 
 if __name__ == "__main__":

@@ -2,13 +2,15 @@
 
 import atexit
 import contextlib
+import os
 import pickle
 import subprocess
-import sys
 import threading
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from core.child_process import start_child
 
 MAX_PROMPT_CHARACTERS = 32 * 2**20
 
@@ -50,14 +52,8 @@ class _Renderer:
     def _running(self) -> subprocess.Popen[bytes]:
         if self._process is None or self._process.poll() is not None:
             self._stop()
-            self._process = subprocess.Popen(
-                [sys.executable, "-m", "core.text.render_process"],
-                cwd=Path(__file__).parents[2],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-            )
+            with Path(os.devnull).open("wb") as nowhere:
+                self._process = start_child("core.text.render_process", log=nowhere)
         return self._process
 
     def _stop(self) -> None:

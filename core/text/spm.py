@@ -27,7 +27,7 @@ def sentencepiece_encoder(vocabulary: Vocabulary) -> Callable[[str], list[int]]:
         for piece, index in vocabulary.ids.items()
         if piece not in reserved and "\0" not in piece
     }
-    scores = vocabulary.numbers("scores", 0).tolist()
+    scores = vocabulary.numbers("scores", 0).astype(float).clip(-1e38, 1e38).tolist()
     model = [
         _piece("<unk>", 0, TokenType.UNKNOWN),
         *(_piece(piece, 0, TokenType.BYTE) for piece in byte_pieces),

@@ -125,8 +125,7 @@ def load_tokenizer(metadata: Mapping[str, Any], pre_tokenizer: str | None = None
     if vocabulary.model == "gemma4":
         # Early files say that there is no BOS, but the model needs it.
         return Tokenizer(vocabulary, character_level_encoder(vocabulary, merges), adds_bos=True)
-    declared = str(metadata.get("tokenizer.ggml.pre", ""))
-    rule = choose_pre_tokenizer(pre_tokenizer, declared, merges)
+    rule = choose_pre_tokenizer(pre_tokenizer, vocabulary.pre_tokenizer, merges, vocabulary.ids)
     return Tokenizer(
         vocabulary,
         byte_level_encoder(vocabulary, merges, rule),

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from gguf import TokenType
@@ -36,6 +36,9 @@ class Vocabulary:
     def __init__(self, metadata: Mapping[str, Any]) -> None:
         self._metadata = metadata
         self.model = str(metadata.get(_KEY + "model", "none"))
+        self.pre_tokenizer = str(metadata.get(_KEY + "pre", ""))
+        if self.pre_tokenizer == "gemma4" and _KEY + "merges" in metadata:
+            self.model = "gemma4"  # Ollama's files say "llama".
         self.pieces = self.strings("tokens")
         if not self.pieces:
             raise ModelFileError("The model file has no vocabulary.")
@@ -45,12 +48,10 @@ class Vocabulary:
         self.eos = self._token_id("eos", 2 if sentencepiece else None)
         self.types = self.numbers("token_type", TokenType.NORMAL).astype(np.int32)
         self.end_ids = self._end_ids()
-        self.types[list(self.end_ids)] = TokenType.CONTROL
-        self.types[[self.ids[piece] for piece in _TURN_STARTS if piece in self.ids]] = (
-            TokenType.CONTROL
-        )
-        if self.bos is not None:
-            self.types[self.bos] = TokenType.CONTROL
+        for index in (*self.end_ids, self.bos, *(self.ids.get(piece) for piece in _TURN_STARTS)):
+            # Some files give an ordinary token, such as a comma, as their BOS.
+            if index is not None and _MARKER.fullmatch(self.pieces[index]):
+                self.types[index] = TokenType.CONTROL
 
         self.markers = self.of_type(TokenType.CONTROL) | self.of_type(TokenType.UNKNOWN)
         """Tokens that only a template or a raw prompt can yield."""
@@ -87,10 +88,11 @@ class Vocabulary:
         return values[:size]
 
     def _token_id(self, name: str, default: int | None = None) -> int | None:
-        for value in (self._metadata.get(f"{_KEY}{name}_token_id"), default):
-            if isinstance(value, int) and 0 <= value < len(self.pieces):
-                return value
-        return None
+        candidates = (self._metadata.get(f"{_KEY}{name}_token_id"), default)
+        return next((value for value in candidates if self._is_id(value)), None)
+
+    def _is_id(self, value: object) -> TypeGuard[int]:
+        return type(value) is int and 0 <= value < len(self.pieces)
 
     def _end_ids(self) -> frozenset[int]:
         ends = {self.ids[piece] for piece in _TURN_ENDS if piece in self.ids}
@@ -101,8 +103,9 @@ class Vocabulary:
         old_end = self.ids.get("</s>")
         if old_end is not None and (old_end == 2 or self.types[old_end] == TokenType.CONTROL):
             ends.add(old_end)
-        declared = (self.eos, self._token_id("eot"), self._token_id("eom"))
-        return frozenset(ends.union(index for index in declared if index is not None))
+        declared = [self.eos, self._token_id("eot"), self._token_id("eom")]
+        declared += np.ravel(self._metadata.get(_KEY + "eos_token_ids", [])).tolist()  # Ollama's.
+        return frozenset(ends.union(index for index in declared if self._is_id(index)))
 
 
 def damaged_vocabulary(detail: str) -> ModelFileError:

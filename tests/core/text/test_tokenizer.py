@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from core.errors import ModelFileError
 from core.files.model_file import open_model
-from core.text.pre_tokenizers import PRE_TOKENIZERS
+from core.text.pre_tokenizers import PRE_TOKENIZERS, choose_pre_tokenizer
 from core.text.tokenizer import StreamDecoder, load_tokenizer
 from tests.core.text.vocabularies import (
     byte_level,
@@ -17,7 +17,8 @@ from tests.core.text.vocabularies import (
     sentencepiece,
 )
 
-PUBLIC = "deepseek-coder deepseek-llm falcon gpt-2 llama-spm phi-3 refact starcoder".split()
+PUBLIC = ["deepseek-coder", "deepseek-llm", "falcon", "gpt-2", "llama-spm", "phi-3", "refact"]
+PUBLIC += ["starcoder"]
 MARKED = {"controls": ["<|im_start|>", "<|im_end|>"], "markers": ["<think>", "</think>"]}
 
 
@@ -107,6 +108,13 @@ def test_only_raw_text_yields_markers(tokenizer):
     assert tokenizer.decode(tokenizer.encode(text)) == text
 
 
+def test_text_cannot_merge_into_a_marker():
+    metadata = byte_level(["<>"])
+    metadata["tokenizer.ggml.merges"][:0] = ["< >", "no such", "three part merge"]
+    tokenizer = load_tokenizer(metadata)
+    assert pieces(tokenizer, tokenizer.encode("<>")) == ["<", ">"]
+
+
 def test_user_defined_tokens_of_ordinary_text_are_matched():
     tokenizer = load_tokenizer(
         sentencepiece(markers=["  ", "    ", "<blockquote>", "<unused0>"], add_space_prefix=False)
@@ -139,6 +147,21 @@ def test_what_ends_a_reply(controls, markers, ends):
     assert set(pieces(tokenizer, tokenizer.end_ids)) == ends | {"<|eos|>"}
 
 
+def test_an_ordinary_token_named_as_bos_stays_text():
+    tokenizer = load_tokenizer(byte_level(bos_token_id=","))
+    assert tokenizer.decode(tokenizer.encode(",")) == ","
+
+
+def test_ollamas_spelling_of_gemma4():
+    usual = gemma4(["<stop>"])
+    stop = usual["tokenizer.ggml.tokens"].index("<stop>")
+    spelling = {"model": "llama", "pre": "gemma4", "eos_token_ids": [stop, -1]}
+    tokenizer = load_tokenizer(usual | {f"tokenizer.ggml.{k}": v for k, v in spelling.items()})
+    for text in multilingual_texts(5):
+        assert tokenizer.encode(text) == load_tokenizer(usual).encode(text)
+    assert set(pieces(tokenizer, tokenizer.end_ids)) == {"</s>", "<stop>"}
+
+
 def test_streamed_text_equals_text_decoded_at_once_wherever_it_stops(tokenizer):
     ids = tokenizer.encode("歪 👩‍👩‍👧 é 🦩")
     decoder, streamed = StreamDecoder(tokenizer), ""
@@ -157,6 +180,16 @@ def test_a_known_vocabulary_tells_its_pre_tokenizer(real_model, declared):
     del metadata["tokenizer.ggml.pre"]
     metadata |= {"tokenizer.ggml.pre": declared} if declared else {}
     assert load_tokenizer(metadata).encode(text) == expected
+
+
+def test_a_telltale_token_tells_it_too():
+    assert (
+        choose_pre_tokenizer(None, "default", [], {"<|channel|>": 200005})
+        == PRE_TOKENIZERS["gpt-4o"]
+    )
+    assert (
+        choose_pre_tokenizer(None, "default", [], {"<|channel|>": 9}) == PRE_TOKENIZERS["default"]
+    )
 
 
 @pytest.mark.parametrize(("declared", "named"), [(None, "does not name"), ("novel", "'novel'")])

@@ -12,11 +12,12 @@ from core.text.bpe import BYTE_OF_LETTER
 from tests.core.files.ggufs import write_gguf
 
 _LETTER_OF_BYTE = {byte: letter for letter, byte in BYTE_OF_LETTER.items()}
-_WORDS = (
+_SAMPLE = (
     "the Quick brownFox HTTPServer it's WE'LL don't I'd naïve Straße ÉCOLE Željko привет Мир "
     "Ελλάδα 歪 你好世界 こんにちは カタカナ 한국어 مرحبا שלום नमस्ते สวัสดี Việt 7 42 1234567 ٣٤٥ ½ "
     "3.14 😀 👩‍👩‍👧 🇯🇵 x+=1; a/b// $5 `q` (…) 。 ， — ?! <b> [x] _id @me ~^|"
-).split()
+)
+_WORDS = _SAMPLE.split()
 _GAPS = [" "] * 6 + ["", "", "  ", "   ", "\n", "\n\n", "\r\n", " \n ", "\t", "\xa0", "\u3000"]
 
 
