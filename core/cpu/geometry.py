@@ -1,9 +1,28 @@
 """How the kernels' own buffers are arranged. It is the same on every tier, and free of Numba."""
 
+from enum import Enum
+
+from core.weights import WeightType, block_width
+
 GROUP = 32
-"""Columns that are decoded together, and share an activation scale."""
+"""Columns that are decoded together."""
 SPAN = 256
 """Columns whose packed activations lie together, token after token."""
+
+
+class Packing(Enum):
+    """How a product's input is held. The value is the bytes of one token's span."""
+
+    FLOATS = 4 * SPAN
+    BY_GROUP = SPAN + 128
+    """As int8, with a scale for each group."""
+    BY_SPAN = SPAN + 64
+    """As int8 with one scale, for the types whose blocks are as wide."""
+
+    @classmethod
+    def of(cls, kind: WeightType) -> "Packing":
+        return {1: cls.FLOATS, SPAN: cls.BY_SPAN}.get(block_width(kind), cls.BY_GROUP)
+
 
 CHUNK_ROWS = 64
 """The most matrix rows in a chunk of a product."""
@@ -12,11 +31,6 @@ EXPERT_TOKENS = 128
 """The most tokens in one batch of an expert, so that a popular one is shared among threads."""
 TILE_OVERHANG = 8
 """A register tile may run this many tokens, or query rows, past the last."""
-
-# A packed group of activations: 32 int8 codes, then these float32s.
-SCALE_AT, SUM_AT, HALF_SUMS_AT = 32, 36, 40
-PACKED_GROUP_BYTES = 48
-FLOAT_GROUP_BYTES = 4 * GROUP
 
 KEY_TILE = 64
 """Positions that attention takes at once."""
@@ -32,12 +46,3 @@ SUMS_BYTES = 4 * CHUNK_ROWS * (CHUNK_TOKENS + TILE_OVERHANG)
 PANEL_BYTES = 4 * CHUNK_ROWS * SPAN
 SCRATCH_BYTES = 2 * SUMS_BYTES + PANEL_BYTES
 """Of each thread. A product needs the most."""
-
-
-def packed_group_bytes(floating: bool) -> int:
-    return FLOAT_GROUP_BYTES if floating else PACKED_GROUP_BYTES
-
-
-def packed_span_bytes(floating: bool) -> int:
-    """Of one token."""
-    return SPAN // GROUP * packed_group_bytes(floating)

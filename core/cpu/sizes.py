@@ -6,17 +6,13 @@ from collections.abc import Iterable
 from core import ops
 from core.backend import ALIGNMENT, SHORT_STEP, Capacity, Footprint, Layout, round_up
 from core.cpu import geometry
-from core.weights import Tensor, block_width, row_bytes
+from core.weights import Tensor, row_bytes
 
 OVERHEAD = 170 * 2**20
 """Python, Numba and the compiled kernels, as measured with the kernels cached."""
 
 Buffers = dict[str, int]
 """Bytes by name."""
-
-
-def is_floating(matrix: Tensor) -> bool:
-    return block_width(matrix.type) == 1
 
 
 def padded_row_bytes(matrix: Tensor) -> int:
@@ -32,7 +28,8 @@ def ragged_matrices(layout: Layout) -> list[Tensor]:
 
 def state_bytes(state: ops.State, capacity: Capacity) -> int:
     if isinstance(state, ops.KeyValueCache):
-        return 2 * 2 * state.heads * state.head_size * capacity.slots(state)
+        elements = state.heads * state.head_size * capacity.slots(state)
+        return row_bytes(capacity.key_type, elements) + row_bytes(capacity.value_type, elements)
     return matrices_bytes(state) + 4 * (state.taps - 1) * state.channels
 
 
@@ -51,16 +48,12 @@ def most_batches(op: ops.Experts, tokens: int) -> int:
     return min(visits, op.scores.width + visits // geometry.EXPERT_TOKENS)
 
 
-def packed_name(floating: bool) -> str:
-    return "packed floats" if floating else "packed codes"
-
-
 def _packed_inputs(linears: Iterable[ops.Linear], rows: int) -> Buffers:
     buffers: Buffers = {}
     for matrix in (linear.matrix for linear in linears):
-        spans, floating = -(-matrix.columns // geometry.SPAN), is_floating(matrix)
-        size = (spans * rows + geometry.TILE_OVERHANG) * geometry.packed_span_bytes(floating)
-        buffers[packed_name(floating)] = max(size, buffers.get(packed_name(floating), 0))
+        spans, packing = -(-matrix.columns // geometry.SPAN), geometry.Packing.of(matrix.type)
+        size = (spans * rows + geometry.TILE_OVERHANG) * packing.value
+        buffers[packing.name] = max(size, buffers.get(packing.name, 0))
     return buffers
 
 
@@ -124,7 +117,7 @@ def turns_bytes(layout: Layout) -> dict[tuple[bytes, bool, float, int], int]:
 
 
 def footprint(layout: Layout) -> Footprint:
-    mapped = sum(tensor.data.size for tensor in layout.tensors)
+    mapped = sum(tensor.stored_bytes for tensor in layout.tensors)
     padded = sum(math.prod(m.shape[:-1]) * padded_row_bytes(m) for m in ragged_matrices(layout))
     shared = work_bytes(layout) + sum(turns_bytes(layout).values())
     scratch = layout.device.threads * geometry.SCRATCH_BYTES

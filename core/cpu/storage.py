@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from core.backend import ALIGNMENT, Layout, round_up
 from core.cpu import sizes
-from core.errors import DeviceError
+from core.errors import DeviceMemoryError
 from core.ops import Op, State, Value
 from core.weights import Bytes, Floats, Tensor
 
@@ -22,7 +22,7 @@ def allocate(size: int) -> Bytes:
     try:
         memory = np.zeros(size + ALIGNMENT, np.uint8)
     except MemoryError as error:
-        raise DeviceError(
+        raise DeviceMemoryError(
             f"There is not enough free memory: {size / 2**30:.1f} GB more was needed. "
             "Try a shorter context or a smaller model."
         ) from error
@@ -44,7 +44,9 @@ class Storage:
         self._offsets = layout.offsets
         self._arena = allocate(layout.arena_bytes)
         self._work = allocate(sizes.work_bytes(layout))
-        self._padded = {matrix: _padded(matrix) for matrix in sizes.ragged_matrices(layout)}
+        # Holding the arrays keeps their addresses valid, whatever becomes of the tensors' own.
+        self._weights = {tensor: tensor.data for tensor in layout.tensors}
+        self._weights |= {matrix: _padded(matrix) for matrix in sizes.ragged_matrices(layout)}
         self.turns = {key: allocate(size) for key, size in sizes.turns_bytes(layout).items()}
         self.states = {s: allocate(sizes.state_bytes(s, layout.capacity)) for s in layout.states}
         self.token_ids = np.zeros(layout.capacity.batch, np.int64)
@@ -55,14 +57,14 @@ class Storage:
         return floats.reshape(count, value.width)
 
     def matrix(self, tensor: Tensor) -> Bytes:
-        return self._padded.get(tensor, tensor.data)
+        return self._weights[tensor]
 
     def address(self, thing: Value | Tensor | State | None) -> int:
         if thing is None:
             return 0
         if isinstance(thing, Value):
             return address_of(self._arena) + self._offsets[thing]
-        return address_of(thing.data if isinstance(thing, Tensor) else self.states[thing])
+        return address_of(self._weights[thing] if isinstance(thing, Tensor) else self.states[thing])
 
     def work_addresses(self, op: Op, rows: int) -> dict[str, int]:
         addresses, free = {}, address_of(self._work)

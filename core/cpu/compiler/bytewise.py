@@ -1,10 +1,10 @@
 """Operations on the four bytes of each lane: all that differs between the tiers' instructions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
-from core.cpu.compiler.control import I8, I16, I32, builder, call_llvm, tier
+from core.cpu.compiler.control import I8, I16, I32, Variable, builder, call_llvm, tier
 from core.cpu.compiler.vectors import Words, from_scalars, recast, shuffle
 
 LARGEST_INPUT = 127
@@ -27,50 +27,65 @@ def _instruction(name: str, element: ir.IntType, *vectors: ir.Value) -> ir.Value
 
 
 def products_in_short_sum(largest_code: int) -> int:
-    """How many vectors of byte products a 16-bit sum holds, as a power of two up to 8."""
+    """How many vectors of byte products a 16-bit sum holds, as a power of two."""
     fitting = 0x7FFF // (2 * largest_code * LARGEST_INPUT)
-    return min(8, 1 << (fitting.bit_length() - 1))
+    return 1 << max(fitting.bit_length() - 1, 0)
 
 
 class DotProduct:
-    """In each lane, the sum of its four codes times its four signed inputs, over many vectors.
+    """Adds to each lane of `total` its four codes times its four signed inputs, vector by vector.
 
-    Codes are unsigned. Only a tier that saturates takes signed ones, and needs them for 8 bits.
+    A tier that saturates collects `run` vectors in 16 bits, and multiplies that sum by `factors`
+    (made with `short_pairs`) for free. Only it takes signed codes, and it needs them for 8 bits.
     """
 
-    def __init__(self, short_sum: int, signed: bool) -> None:
-        self._short_sum, self._signed = short_sum, signed
-        self._total = Words.full(0)
-        self._pending: Words | None = None
+    def __init__(
+        self, total: Variable[Words], run: int, signed: bool, factors: Callable[[], Words] | None
+    ) -> None:
+        self._total, self._run, self._signed = total, run, signed
+        self._factors = factors or (lambda: Words.full(0x10001))
         self._count = 0
+        self._shorts = recast(Words.full(0).value, I16)
 
     def add(self, codes: Words, inputs: Words) -> None:
-        if tier().saturates:
-            self._add_through_shorts(codes, inputs)
-        else:
-            name, total = f"x86.avx512.vpdpbusd.{32 * codes.length}", self._total.value
-            self._total = Words(call_llvm(name, total.type, total, codes.value, inputs.value))
-            self._total = self._total.pinned()
-
-    def total(self) -> Words:
-        assert self._pending is None
-        return self._total
-
-    def _add_through_shorts(self, codes: Words, inputs: Words) -> None:
+        if not tier().saturates:
+            self._total.now = _add_with_vnni("vpdpbusd", self._total.now, codes, inputs)
+            return
         unsigned, signed = _bytes(codes), _bytes(inputs)
         if self._signed:
             signed = _instruction("psign.b", I8, signed, unsigned)
             name = f"abs.v{unsigned.type.count}i8"
             unsigned = call_llvm(name, unsigned.type, unsigned, ir.IntType(1)(0))
-        pairs = _instruction("pmadd.ub.sw", I16, unsigned, signed)
-        if self._pending is not None:
-            pairs = builder().add(recast(self._pending.value, I16), pairs)
+        shorts = _instruction("pmadd.ub.sw", I16, unsigned, signed)
+        if self._count % self._run:
+            shorts = builder().add(self._shorts, shorts)
         self._count += 1
-        if self._count % self._short_sum:
-            self._pending = _words(pairs).pinned()
+        if self._count % self._run:
+            self._shorts = recast(_words(shorts).pinned().value, I16)
         else:
-            widened = _instruction("pmadd.wd", I32, pairs, pairs.type([1] * pairs.type.count))
-            self._total, self._pending = (self._total + Words(widened)).pinned(), None
+            self._total.now = add_pair_products(self._total.now, _words(shorts), self._factors())
+
+
+def _add_with_vnni(name: str, total: Words, first: Words, second: Words) -> Words:
+    values = total.value, first.value, second.value
+    return Words(
+        call_llvm(f"x86.avx512.{name}.{32 * total.length}", total.value.type, *values)
+    ).pinned()
+
+
+def short_pairs(low: Words, high: Words) -> Words:
+    """Two 16-bit integers in each lane."""
+    count = 2 * low.length
+    order = [lane + side for lane in range(0, count, 2) for side in (0, count)]
+    return _words(shuffle(recast(low.value, I16), order, recast(high.value, I16)))
+
+
+def add_pair_products(total: Words, first: Words, second: Words) -> Words:
+    """Multiply the two signed 16-bit integers of each lane, and add both products."""
+    if not tier().saturates:
+        return _add_with_vnni("vpdpwssd", total, first, second)
+    products = _instruction("pmadd.wd", I32, recast(first.value, I16), recast(second.value, I16))
+    return (total + Words(products)).pinned()
 
 
 def look_up(table: Sequence[int], indices: Words) -> Words:

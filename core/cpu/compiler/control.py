@@ -123,11 +123,15 @@ E = TypeVar("E", bound=Emitted)
 
 
 class Variable(Generic[E]):
-    """A value that changes in a loop or a branch. It ends up in a register if one is free."""
+    """A value that changes in a loop or a branch. Unless `spilled`, it may get a register."""
 
-    def __init__(self, initial: E) -> None:
-        self._kind = type(initial)
+    def __init__(self, initial: E, spilled: bool = False) -> None:
+        self._kind, self._spilled = type(initial), spilled
         self._slot = cgutils.alloca_once(builder(), initial.value.type)
+        if spilled:
+            # Once the compiler loses track of the address, it leaves the value in memory.
+            signature = ir.FunctionType(VOID, [self._slot.type])
+            builder().asm(signature, "", "X,~{memory}", [self._slot], side_effect=True)
         self.now = initial
 
     @property

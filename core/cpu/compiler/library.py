@@ -15,6 +15,7 @@ from typing import Any
 import llvmlite
 import numba
 
+from core import ops
 from core.cpu.compiler.kernel import Kernel
 from core.cpu.compiler.tiers import Tier, host_features, host_name
 from core.progress import Report
@@ -29,7 +30,7 @@ def build_id() -> str:
     """Changes with anything that could change the machine code."""
     package = Path(__file__).parents[1]
     digest = hashlib.sha256()
-    for source in [*sorted(package.rglob("*.py")), package.parent / "ops.py"]:
+    for source in [*sorted(package.rglob("*.py")), Path(ops.__file__)]:
         digest.update(source.read_bytes())
     versions = sys.version, numba.__version__, llvmlite.__version__, metadata.version("gguf")
     digest.update(repr((versions, str(package), host_name(), sorted(host_features()))).encode())

@@ -58,9 +58,22 @@ class Pointer(Emitted):
     def words(self, length: int | None = None) -> Words:
         return Words(self.read(ir.VectorType(I32, length or tier().lanes)))
 
-    def store_bytes(self, words: Words) -> None:
-        """The lowest byte of each lane."""
-        self.write(builder().trunc(words.value, ir.VectorType(I8, words.length)))
+    def load_bytes(self) -> Words:
+        """An unsigned byte for each lane."""
+        lanes = tier().lanes
+        return Words(builder().zext(self.read(ir.VectorType(I8, lanes)), ir.VectorType(I32, lanes)))
+
+    def store_narrowed(self, words: Words, bits: int, stride: int = 1) -> None:
+        """The lowest bits of each lane."""
+        narrow = ir.VectorType(ir.IntType(bits), words.length)
+        self._scatter(builder().trunc(words.value, narrow), stride)
+
+    def _scatter(self, vector: ir.Value, stride: int) -> None:
+        if stride == 1:
+            self.write(vector)
+            return
+        for lane in range(vector.type.count):
+            (self + lane * stride).write(builder().extract_element(vector, I32(lane)))
 
     def prefetch(self, level: int = 1) -> None:
         """Into that level of cache. Any address is safe."""
@@ -102,16 +115,11 @@ class FloatPointer(Pointer):
 class HalfPointer(Pointer):
     element_bytes = 2
 
-    def load(self) -> Floats:
-        return halves.widen(self.read(ir.VectorType(I16, tier().lanes)))
+    def load(self, length: int | None = None) -> Floats:
+        return halves.widen(self.read(ir.VectorType(I16, length or tier().lanes)))
 
-    def store(self, floats: Floats) -> None:
-        self.write(halves.narrow(floats))
-
-    def scatter(self, floats: Floats, stride: int) -> None:
-        narrowed = halves.narrow(floats)
-        for lane in range(floats.length):
-            (self + lane * stride).write(builder().extract_element(narrowed, I32(lane)))
+    def store(self, floats: Floats, stride: int = 1) -> None:
+        self._scatter(halves.narrow(floats), stride)
 
 
 def _first(count: Int) -> Condition:

@@ -204,5 +204,9 @@ class Floats(Vector):
     def sqrt(self) -> "Floats":
         return Floats(call_llvm(f"sqrt.v{self.length}f32", self.value.type, self.value))
 
+    def to_words(self) -> Words:
+        """Rounded toward zero; a NaN gives an arbitrary number."""
+        return Words(builder().fptosi(self.value, ir.VectorType(I32, self.length)))
+
     def as_words(self) -> Words:
         return Words(builder().bitcast(self.value, ir.VectorType(I32, self.length)))

@@ -1,26 +1,17 @@
 """One decoder for each weight type. Every kernel that reads weights does so through `decode`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from core.cpu.compiler.control import tier
+from core.cpu.compiler.control import Int, Number, loop, tier
 from core.cpu.compiler.memory import Pointer
 from core.cpu.compiler.tiers import Tier
 from core.cpu.decoders import grids, k_quants, plain, tables
 from core.cpu.decoders.block import REGISTERED, Block, Coding, Group, centered
-from core.cpu.geometry import GROUP
+from core.cpu.geometry import GROUP, SPAN
 from core.weights import WeightType, block_width, row_bytes
 
 __all__ = ["grids", "k_quants", "plain", "tables"]
-
-
-def block_columns(kind: WeightType) -> int:
-    """A float type is taken in blocks of one group."""
-    return max(block_width(kind), GROUP)
-
-
-def block_bytes(kind: WeightType) -> int:
-    return row_bytes(kind, block_columns(kind))
 
 
 def coding_of(kind: WeightType, on: Tier) -> Coding:
@@ -29,11 +20,18 @@ def coding_of(kind: WeightType, on: Tier) -> Coding:
     return coding if on.saturates else replace(coding, largest=255, signed=False)
 
 
-def decode(kind: WeightType, starts: Sequence[Pointer]) -> Iterator[Group]:
-    """The groups of the block that starts at each lane's address."""
+def decode(
+    kind: WeightType, span: Pointer, offsets: Sequence[Number], columns: Int
+) -> Iterator[tuple[Number, Group]]:
+    """Loop over the numbered groups of a span, or of its first columns. Each lane has an offset."""
     decode_block, coding = REGISTERED[kind]
-    for group in decode_block(Block(starts, block_bytes(kind))):
-        if coding.signed and not tier().saturates:
-            yield centered([word ^ 0x80808080 for word in group.codes], group.scales, 128)
-        else:
-            yield group
+    width = max(block_width(kind), GROUP)
+    size = row_bytes(kind, width)
+    blocks: Iterable[Number] = [0] if width == SPAN else loop(columns.at_most(SPAN) // width)
+    for block in blocks:
+        starts = [span + block * size + offset for offset in offsets]
+        for index, group in enumerate(decode_block(Block(starts, size))):
+            if coding.signed and not tier().saturates:
+                unsigned = [word ^ 0x80808080 for word in group.codes]
+                group = centered(unsigned, 128, group.scales, group.multipliers)
+            yield block * (width // GROUP) + index, group

@@ -72,18 +72,25 @@ def _interleaved(first: Words, second: Words, run: int) -> list[Words]:
 
 @dataclass(frozen=True)
 class Group:
-    """32 neighbouring weights, each code · scale + offset."""
+    """32 neighbouring weights, in one part or two halves. Each is code · scale + offset.
+
+    In a block of 256, all groups share one scale and one offset, and each part multiplies them
+    by small integers.
+    """
 
     codes: Sequence[Words]
     """Eight words of four one-byte codes; for a float type, the bits of 32 float32s."""
     scales: Sequence[Floats] = ()
-    """One for the group, or one for each half."""
     offsets: Sequence[Floats] = ()
+    multipliers: Sequence[Words] = ()
+    offset_multipliers: Sequence[Words] = ()
 
 
-def centered(codes: Sequence[Words], scales: Sequence[Floats], zero: float) -> Group:
+def centered(
+    codes: Sequence[Words], zero: float, scales: Sequence[Floats], multipliers: Sequence[Words] = ()
+) -> Group:
     """Weights of (code - zero) · scale."""
-    return Group(codes, scales, [scale * -zero for scale in scales])
+    return Group(codes, scales, [scale * -zero for scale in scales], multipliers, multipliers)
 
 
 def nibbles(words: Sequence[Words]) -> list[Words]:
@@ -97,14 +104,9 @@ class Coding:
 
     largest: int = 255
     """No unsigned code is above it."""
-    scales: int = 1
-    """In a group; 0 for a float type."""
+    parts: int = 1
     signed: bool = False
     """Signed codes have no offsets."""
-
-    @property
-    def floating(self) -> bool:
-        return self.scales == 0
 
 
 Decode = Callable[[Block], Iterator[Group]]

@@ -9,7 +9,7 @@ from gguf import quants
 
 from core.cpu.compiler.bytewise import gather, look_up, spread_bits
 from core.cpu.compiler.halves import low_half
-from core.cpu.compiler.vectors import EVERY_BYTE, Floats, Words
+from core.cpu.compiler.vectors import EVERY_BYTE, Words
 from core.cpu.decoders.block import Block, Coding, Group, centered, decoder
 from core.weights import WeightType
 
@@ -58,14 +58,13 @@ def _signs_under_scale(word: Words) -> Words:
     return _with_parity([word.field(7 * i, 7, to=8 * i) for i in range(4)])
 
 
-def _odd_multiple(number: Words, unit: Floats) -> Floats:
-    """(2 · number + 1) · unit"""
-    return number.to_floats().times_plus(unit * 2.0, unit)
+def _odd(word: Words, start: int, bits: int) -> Words:
+    """Twice that field, plus one."""
+    return word.field(start, bits, to=1) | 1
 
 
-def _half_scales(packed: Sequence[Words], group: int, unit: Floats) -> list[Floats]:
-    word = packed[group // 4]
-    return [_odd_multiple(word.field(8 * (group % 4) + at, 4), unit) for at in (0, 4)]
+def _half_scales(packed: Sequence[Words], group: int) -> list[Words]:
+    return [_odd(packed[group // 4], 8 * (group % 4) + at, 4) for at in (0, 4)]
 
 
 def _each_group(block: Block, offset: int, words: int) -> Iterator[list[Words]]:
@@ -81,10 +80,10 @@ def iq2_xxs(block: Block) -> Iterator[Group]:
     for packed, rest in _each_group(block, 2, 2):
         indices = [packed.byte(i) for i in range(4)]
         codes = _signed_codes(quants.IQ2_XXS, indices, _signs_under_scale(rest))
-        yield centered(codes, [_odd_multiple(rest >> 28, unit)], _IQ2_ZERO)
+        yield centered(codes, _IQ2_ZERO, [unit], [_odd(rest, 28, 4)])
 
 
-@decoder(WeightType.IQ2_XS, Coding(2 * _IQ2_ZERO, scales=2))
+@decoder(WeightType.IQ2_XS, Coding(2 * _IQ2_ZERO, parts=2))
 def iq2_xs(block: Block) -> Iterator[Group]:
     unit, scales = block.half(0) * 0.125, block.words(66, 2)
     for group, packed in enumerate(_each_group(block, 2, 2)):
@@ -92,17 +91,17 @@ def iq2_xs(block: Block) -> Iterator[Group]:
         sevens = [word.field(at + 9, 7, to=8 * i) for i, (word, at) in enumerate(places)]
         indices = [word.field(at, 9) for word, at in places]
         codes = _signed_codes(quants.IQ2_XS, indices, _with_parity(sevens))
-        yield centered(codes, _half_scales(scales, group, unit), _IQ2_ZERO)
+        yield centered(codes, _IQ2_ZERO, [unit], _half_scales(scales, group))
 
 
-@decoder(WeightType.IQ2_S, Coding(2 * _IQ2_ZERO, scales=2))
+@decoder(WeightType.IQ2_S, Coding(2 * _IQ2_ZERO, parts=2))
 def iq2_s(block: Block) -> Iterator[Group]:
     unit, rest, signs = block.half(0) * 0.125, block.words(66, 4), _each_group(block, 34, 1)
     for group, (low,) in enumerate(_each_group(block, 2, 1)):
         high, at = rest[group // 4], 8 * (group % 4)
         indices = [low.byte(i) | high.field(at + 2 * i, 2, to=8) for i in range(4)]
         codes = _signed_codes(quants.IQ2_S, indices, next(signs)[0])
-        yield centered(codes, _half_scales(rest[2:], group, unit), _IQ2_ZERO)
+        yield centered(codes, _IQ2_ZERO, [unit], _half_scales(rest[2:], group))
 
 
 @decoder(WeightType.IQ3_XXS, Coding(2 * _IQ3_XXS_ZERO))
@@ -111,7 +110,7 @@ def iq3_xxs(block: Block) -> Iterator[Group]:
     for packed, (rest,) in zip(_each_group(block, 2, 2), _each_group(block, 66, 1), strict=True):
         indices = [word.byte(i) for word in packed for i in range(4)]
         codes = _signed_codes(quants.IQ3_XXS, indices, _signs_under_scale(rest))
-        yield centered(codes, [_odd_multiple(rest >> 28, unit)], _IQ3_XXS_ZERO)
+        yield centered(codes, _IQ3_XXS_ZERO, [unit], [_odd(rest, 28, 4)])
 
 
 @decoder(WeightType.IQ3_S, Coding(_IQ3_S_ZERO))
@@ -123,7 +122,7 @@ def iq3_s(block: Block) -> Iterator[Group]:
         high, at = top_bits[group // 4], 8 * (group % 4)
         indices = [low[i // 4].byte(i % 4) | high.field(at + i, 1, to=8) for i in range(8)]
         codes = _signed_codes(quants.IQ3_S, indices, next(signs)[0], step=2)
-        yield centered(codes, [_odd_multiple(scales.field(4 * group, 4), unit)], _IQ3_S_ZERO / 2)
+        yield centered(codes, _IQ3_S_ZERO / 2, [unit], [_odd(scales, 4 * group, 4)])
 
 
 @decoder(WeightType.IQ1_S, Coding(2))
@@ -132,15 +131,16 @@ def iq1_s(block: Block) -> Iterator[Group]:
     for group, (low,) in enumerate(_each_group(block, 2, 1)):
         high = rest[group // 2] >> 16 * (group % 2)
         indices = [low.byte(i) | high.field(3 * i, 3, to=8) for i in range(4)]
-        scale = _odd_multiple(high.field(12, 3), unit)
-        shift = (Floats.full(0.125).as_words() | high.field(15, 1, to=31)).as_floats()
-        yield Group(_levels(quants.IQ1_S, indices), [scale], [scale * (shift - 1.0)])
+        # The level of zero is shifted from 1 by an eighth, up or down.
+        scale, eighths = _odd(high, 12, 3), high.field(15, 1, to=1) + 7
+        levels = _levels(quants.IQ1_S, indices)
+        yield Group(levels, [unit], [unit * -0.125], [scale], [scale * eighths])
 
 
-@decoder(WeightType.IQ1_M, Coding(9, scales=2))
+@decoder(WeightType.IQ1_M, Coding(9, parts=2))
 def iq1_m(block: Block) -> Iterator[Group]:
-    rest, packed_scales = block.words(32, 4), block.words(48, 2)
-    nibbles = [packed_scales[i // 2].field(12 + 16 * (i % 2), 4, to=4 * i) for i in range(4)]
+    rest, scales = block.words(32, 4), block.words(48, 2)
+    nibbles = [scales[i // 2].field(12 + 16 * (i % 2), 4, to=4 * i) for i in range(4)]
     unit = low_half(nibbles[0] | nibbles[1] | nibbles[2] | nibbles[3]) * 0.25
     for group, (low,) in enumerate(_each_group(block, 0, 1)):
         high = rest[group // 2] >> 16 * (group % 2)
@@ -149,5 +149,5 @@ def iq1_m(block: Block) -> Iterator[Group]:
         upward = [((high ^ 0x8888).field(4 * i + 3, 1)) * EVERY_BYTE for i in range(4)]
         levels = _levels(quants.IQ1_S, indices)
         codes = [word << 2 | upward[i // 2] for i, word in enumerate(levels)]
-        word, at = packed_scales[group // 4], 16 * (group // 2 % 2) + 6 * (group % 2)
-        yield centered(codes, [_odd_multiple(word.field(at + i, 3), unit) for i in (0, 3)], 4.5)
+        word, at = scales[group // 4], 16 * (group // 2 % 2) + 6 * (group % 2)
+        yield centered(codes, 4.5, [unit], [_odd(word, at + i, 3) for i in (0, 3)])

@@ -8,20 +8,18 @@ from core.cpu.compiler.vectors import Words
 from core.cpu.decoders.block import Block, Coding, Group, centered, decoder, nibbles
 from core.weights import WeightType
 
-FLOATS = Coding(scales=0)
 
-
-@decoder(WeightType.F32, FLOATS)
+@decoder(WeightType.F32, Coding())
 def f32(block: Block) -> Iterator[Group]:
     yield Group(block.words(0, 32))
 
 
-@decoder(WeightType.F16, FLOATS)
+@decoder(WeightType.F16, Coding())
 def f16(block: Block) -> Iterator[Group]:
     yield Group([half.as_words() for pair in block.words(0, 16) for half in both_halves(pair)])
 
 
-@decoder(WeightType.BF16, FLOATS)
+@decoder(WeightType.BF16, Coding())
 def bf16(block: Block) -> Iterator[Group]:
     yield Group([pair.field(at, 16, to=16) for pair in block.words(0, 16) for at in (0, 16)])
 
@@ -33,7 +31,7 @@ def q8_0(block: Block) -> Iterator[Group]:
 
 @decoder(WeightType.Q4_0, Coding(15))
 def q4_0(block: Block) -> Iterator[Group]:
-    yield centered(nibbles(block.words(2, 4)), [block.half(0)], 8)
+    yield centered(nibbles(block.words(2, 4)), 8, [block.half(0)])
 
 
 @decoder(WeightType.Q4_1, Coding(15))
@@ -49,7 +47,7 @@ def _five_bit_codes(block: Block, offset: int) -> list[Words]:
 
 @decoder(WeightType.Q5_0, Coding(31))
 def q5_0(block: Block) -> Iterator[Group]:
-    yield centered(_five_bit_codes(block, 2), [block.half(0)], 16)
+    yield centered(_five_bit_codes(block, 2), 16, [block.half(0)])
 
 
 @decoder(WeightType.Q5_1, Coding(31))
@@ -64,7 +62,9 @@ def tq2_0(block: Block) -> Iterator[Group]:
     for start in (0, 32):
         packed = block.words(start, 8)
         for shift in range(0, 8, 2):
-            yield centered([word.byte_fields(shift, 2) for word in packed], [scale], 1)
+            yield centered(
+                [word.byte_fields(shift, 2) for word in packed], 1, [scale], [Words.full(1)]
+            )
 
 
 def _ternary_digits(block: Block) -> Iterator[Words]:
@@ -80,4 +80,4 @@ def _ternary_digits(block: Block) -> Iterator[Words]:
 def tq1_0(block: Block) -> Iterator[Group]:
     scale, digits = block.half(52), _ternary_digits(block)
     for _ in range(8):
-        yield centered([next(digits) for _ in range(8)], [scale], 1)
+        yield centered([next(digits) for _ in range(8)], 1, [scale], [Words.full(1)])

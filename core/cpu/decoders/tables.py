@@ -26,16 +26,16 @@ def iq4_nl(block: Block) -> Iterator[Group]:
 def iq4_xs(block: Block) -> Iterator[Group]:
     unit, (high, low) = block.half(0), block.words(0, 2)
     for group in range(8):
-        scale = (low.field(4 * group, 4) | high.field(16 + 2 * group, 2, to=4)) - 32
+        multiplier = (low.field(4 * group, 4) | high.field(16 + 2 * group, 2, to=4)) - 32
         codes = _chosen(quants.IQ4_NL.kvalues, block.words(8 + 16 * group, 4))
-        yield Group(codes, [scale.to_floats() * unit])
+        yield Group(codes, [unit], multipliers=[multiplier])
 
 
 @decoder(WeightType.MXFP4, Coding(max(_FP4_CODES)))
 def mxfp4(block: Block) -> Iterator[Group]:
     # The table's values are doubled.
     scale = (block.byte(0) << 23).as_floats() * 0.5
-    yield centered(_chosen(_FP4_CODES, block.words(1, 4)), [scale], _FP4_ZERO)
+    yield centered(_chosen(_FP4_CODES, block.words(1, 4)), _FP4_ZERO, [scale])
 
 
 def _halved_e4m3(byte: Words) -> Floats:
@@ -46,11 +46,11 @@ def _halved_e4m3(byte: Words) -> Floats:
     return ((byte ^ 0x7F) > 0).choose(value, Floats.full(0))
 
 
-@decoder(WeightType.NVFP4, Coding(max(_FP4_CODES), scales=2))
+@decoder(WeightType.NVFP4, Coding(max(_FP4_CODES), parts=2))
 def nvfp4(block: Block) -> Iterator[Group]:
     packed_scales = block.word(0)
     for group in range(2):
         packed = block.words(4 + 16 * group, 4)
         codes = _chosen(_FP4_CODES, packed[:2]) + _chosen(_FP4_CODES, packed[2:])
         scales = [_halved_e4m3(packed_scales.byte(2 * group + i)) for i in (0, 1)]
-        yield centered(codes, scales, _FP4_ZERO)
+        yield centered(codes, _FP4_ZERO, scales)

@@ -4,16 +4,16 @@ Tile t belongs to split t % splits, and each split leaves a partial result for `
 A token's sums thus depend on its position alone: what it cannot see adds exactly nothing.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from core.cpu.compiler.control import Int, Number, Variable, loop, tier, when
+from core.cpu.compiler.control import Int, Variable, loop, tier, when
 from core.cpu.compiler.functions import exp, sigmoid, soft_cap
 from core.cpu.compiler.kernel import vector_kernel
 from core.cpu.compiler.memory import CACHE_LINE, FloatPointer, Pointer, strips
 from core.cpu.compiler.vectors import Floats, Words
 from core.cpu.geometry import HEAD_MARGIN, KEY_TILE, QUERY_BLOCK
-from core.cpu.kernels.cache import CacheHead, CacheTile
+from core.cpu.kernels.cache import CacheFormat, Elements, Plane, mix_evenly
 from core.cpu.kernels.heads import query_rows
 
 MOST_TILE_ROWS = 6
@@ -49,30 +49,32 @@ def _strips_of_tile(width: int, rows: int) -> Iterator[tuple[Int, int]]:
 
 
 def _add_products(
-    sums: Sequence[Sequence[Variable[Floats]]],
-    factors: Sequence[Floats],
-    load: Callable[[int], Floats],
+    sums: Sequence[Sequence[Variable[Floats]]], factors: FloatPointer, stride: int, row: Elements
 ) -> None:
-    """sums[row][vector] += factors[row] · load(the vector's first lane)"""
-    vectors = [load(index * tier().lanes) for index in range(len(sums[0]))]
-    for row, factor in zip(sums, factors, strict=True):
-        for total, vector in zip(row, vectors, strict=True):
+    """sums[i] += factors[i · stride] · row"""
+    vectors = [(row + index * tier().lanes).load() for index in range(len(sums[0]))]
+    for index, totals in enumerate(sums):
+        factor = factors[index * stride]
+        for total, vector in zip(totals, vectors, strict=True):
             total.now = vector.times_plus(factor, total.now).pinned()
 
 
-def _prefetch(memory: Callable[[Number], Pointer], done: Int, elements: int) -> None:
-    for line in range(0, 2 * elements, CACHE_LINE):
-        (memory(done) + line).prefetch()
+def _prefetch(plane: Plane, done: Int, elements: int) -> None:
+    """Keep pace with a loop over another plane, which takes so many elements in a turn."""
+    whole = KEY_TILE * plane.size
+    for line in range(0, elements * plane.bytes // whole, CACHE_LINE):
+        (plane.start + done * plane.bytes // whole + line).prefetch()
 
 
-def _score(scores: FloatPointer, queries: FloatPointer, rows: int, tile: CacheTile) -> None:
-    lanes, size = tier().lanes, tile.size
+def _score(
+    scores: FloatPointer, queries: FloatPointer, rows: int, keys: Elements, following: Plane
+) -> None:
+    lanes, size = tier().lanes, following.size
     for start, vectors in _strips_of_tile(KEY_TILE, rows):
         sums = [[Variable(Floats.full(0)) for _ in range(vectors)] for _ in range(rows)]
         for element in loop(size):
-            _prefetch(tile.value_memory, start * size + element * vectors * lanes, vectors * lanes)
-            factors = [queries[element + row * size] for row in range(rows)]
-            _add_products(sums, factors, lambda lane: tile.keys(element, start + lane))  # noqa: B023
+            _prefetch(following, start * size + element * vectors * lanes, vectors * lanes)
+            _add_products(sums, queries + element, size, keys + element * KEY_TILE + start)
         for row in range(rows):
             for vector, total in enumerate(sums[row]):
                 (scores + start + row * KEY_TILE + vector * lanes).store(total.now)
@@ -112,19 +114,16 @@ def _add_values(
     weights: FloatPointer,
     shrinks: FloatPointer,
     visible: tuple[Int, Int],
-    tile: CacheTile,
-    following: CacheTile,
+    values: Elements,
+    following: Plane,
 ) -> None:
-    lanes, rows = tier().lanes, len(partials)
-    for start, vectors in _strips_of_tile(tile.size, rows):
+    lanes, rows, size = tier().lanes, len(partials), following.size
+    for start, vectors in _strips_of_tile(size, rows):
         places = [[each.values + start + v * lanes for v in range(vectors)] for each in partials]
         sums = [[Variable(at.load() * shrinks[row]) for at in places[row]] for row in range(rows)]
         for key in loop(visible[1], visible[0]):
-            _prefetch(
-                following.key_memory, start * KEY_TILE + key * vectors * lanes, vectors * lanes
-            )
-            factors = [weights[key + row * KEY_TILE] for row in range(rows)]
-            _add_products(sums, factors, lambda lane: tile.values(key, start + lane))  # noqa: B023
+            _prefetch(following, start * KEY_TILE + key * vectors * lanes, vectors * lanes)
+            _add_products(sums, weights + key, KEY_TILE, values + key * size + start)
         for row in range(rows):
             for place, total in zip(places[row], sums[row], strict=True):
                 place.store(total.now)
@@ -146,17 +145,17 @@ def attend(
     window: Int,
     softcap: Floats,
     *,
-    size: int,
+    form: CacheFormat,
     tile_rows: int,
 ) -> None:
     """A chunk is one split of one cache head for a block of tokens, the costliest blocks first."""
-    head, split = chunk % cache_heads, chunk // cache_heads % splits
+    head, split, size = chunk % cache_heads, chunk // cache_heads % splits, form.size
     first_token = ((tokens - 1) // QUERY_BLOCK - chunk // cache_heads // splits) * QUERY_BLOCK
     first_row, end_row = first_token * group, tokens.at_most(first_token + QUERY_BLOCK) * group
     queries += head * query_rows(tokens, group) * size
     base = (split * cache_heads + head) * query_rows(tokens, group)
-    scores, shrinks = scratch, scratch + tile_rows * KEY_TILE
-    stored = CacheHead(cache, slots, head, size)
+    spare_keys, spare_values, scores = (scratch + part * KEY_TILE * size for part in range(3))
+    shrinks = scores + tile_rows * KEY_TILE
 
     def seen_by(first: Int, last: Int) -> tuple[Int, Int]:
         """The range of positions that some of those rows see."""
@@ -173,16 +172,14 @@ def attend(
     first_tile = oldest // KEY_TILE
     first_tile += (split + splits - first_tile % splits) % splits
     for number in loop(end.round_up(KEY_TILE) // KEY_TILE, first_tile, splits):
-        tile, following, origin = (
-            stored.tile(number),
-            stored.tile(number + splits),
-            number * KEY_TILE,
-        )
+        origin, planes = number * KEY_TILE, form.tile(cache, slots, head, number)
+        next_keys, next_values = form.tile(cache, slots, head, number + splits)
+        keys, values = planes[0].elements(spare_keys), planes[1].elements(spare_values)
         for row in loop(end_row, first_row, tile_rows):
             low, high = seen_by(row, row + (tile_rows - 1))
             visible = (low - origin).at_least(0), (high - origin).at_most(KEY_TILE)
             with when(visible[0] < visible[1]):
-                _score(scores, queries + row * size, tile_rows, tile)
+                _score(scores, queries + row * size, tile_rows, keys, next_keys)
                 for each in loop(tile_rows):
                     low, high = seen_by(row + each, row + each)
                     own = Partial.at(partials, base + row + each, size)
@@ -191,7 +188,7 @@ def attend(
                     )
                     (shrinks + each).store(shrink)
                 results = [Partial.at(partials, base + row + i, size) for i in range(tile_rows)]
-                _add_values(results, scores, shrinks, visible, tile, following)
+                _add_values(results, scores, shrinks, visible, values, next_values)
 
 
 @vector_kernel
@@ -207,10 +204,10 @@ def merge_splits(
     sinks: FloatPointer,
     gates: FloatPointer,
     *,
-    size: int,
+    form: CacheFormat,
 ) -> None:
     """A chunk is one cache head for one token."""
-    cache_head, token = chunk % cache_heads, chunk // cache_heads
+    cache_head, token, size = chunk % cache_heads, chunk // cache_heads, form.size
     for member in loop(group):
         head = cache_head * group + member
 
@@ -235,6 +232,9 @@ def merge_splits(
             total = Variable(Floats.full(0))
             for split in loop(splits):
                 total.now = strip.load(partial(split).values).times_plus(scratch[split], total.now)
-            with when(gates.given()):
-                total.now *= sigmoid(strip.load(gates + start * 2))
             strip.store(out + start, total.now * factor)
+        mix_evenly(out + start, size, form.value_type)
+        with when(gates.given()):
+            for strip in strips(size):
+                gate = sigmoid(strip.load(gates + start * 2))
+                strip.store(out + start, strip.load(out + start) * gate)

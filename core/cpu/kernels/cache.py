@@ -1,55 +1,128 @@
-"""How keys and values are kept: the only code that knows the cache's number format.
+"""How keys and values are kept: the only code that knows the cache's number formats.
 
 A cache is [head][tile of positions][keys, values]. A tile's keys are [element][position] and its
 values [position][element], so that in both of attention's products the result lies along the lanes.
+A quantized plane holds its half-precision scales, then its codes, each in that order.
 """
 
 from dataclasses import dataclass
 
-from core.cpu.compiler.control import Int, Number
-from core.cpu.compiler.memory import HalfPointer, Pointer
-from core.cpu.compiler.vectors import Floats
-from core.cpu.geometry import KEY_TILE
+from core.cpu.compiler.control import Int, Number, loop, tier
+from core.cpu.compiler.halves import HALF_MAX
+from core.cpu.compiler.memory import FloatPointer, HalfPointer, Pointer, strips
+from core.cpu.compiler.vectors import Floats, Words
+from core.cpu.geometry import GROUP, KEY_TILE
+from core.weights import WeightType, row_bytes
+
+_ZERO = {WeightType.Q8_0: 128, WeightType.Q4_0: 8}
+Elements = FloatPointer | HalfPointer
+
+
+def mix_evenly(head: FloatPointer, size: int, kind: WeightType) -> None:
+    """The Hadamard transform, in place, that a quantized cache's heads pass on their way in and
+    out. It is its own inverse, and keeps the products of queries and keys."""
+    if kind is WeightType.F16:
+        return
+    run = size & -size
+    for start in loop(size, step=GROUP):
+        x = (head + start).load(GROUP) * run**-0.5
+        for distance in (1, 2, 4, 8, 16):
+            signs = Floats.constant([-1 if lane & distance else 1 for lane in range(GROUP)])
+            x = x.times_plus(signs, x.pick(lane ^ distance for lane in range(GROUP)))
+        (head + start).store(x)
+    distance = GROUP
+    while distance < run:
+        for index in loop(size // 2, step=tier().lanes):
+            low = head + index + index // distance * distance
+            first, second = low.load(), (low + distance).load()
+            low.store(first + second)
+            (low + distance).store(first - second)
+        distance *= 2
+
+
+def _quantize(x: Floats, kind: WeightType) -> tuple[Floats, Words]:
+    """A group's scale and bytes. Q4_0 gives its longer, negative side to the largest element."""
+    x = x.at_most(HALF_MAX).at_least(-HALF_MAX)
+    highest, lowest = x.max(), -(-x).max()
+    extreme = (highest > -lowest).choose(highest, lowest)
+    scale = extreme / (127.0 if kind is WeightType.Q8_0 else -8.0)
+    inverse = (highest.at_least(-lowest) > 1e-30).choose(scale.inverse(), Floats.full(0, 1))
+    codes = x.times_plus(inverse, _ZERO[kind] + 0.5).to_words().at_most(2 * _ZERO[kind] - 1)
+    low, high = codes.halves()
+    return scale, codes if kind is WeightType.Q8_0 else low | high << 4
 
 
 @dataclass(frozen=True)
-class CacheTile:
-    start: HalfPointer
+class Plane:
+    """The keys or the values of one tile."""
+
+    start: Pointer
+    kind: WeightType
     size: int
     """Of a head."""
+    transposed: bool
 
-    def keys(self, element: Number, position: Number) -> Floats:
-        """One element of the keys from that position in the tile on."""
-        return (self.start + element * KEY_TILE + position).load()
+    @property
+    def bytes(self) -> int:
+        return row_bytes(self.kind, KEY_TILE * self.size)
 
-    def values(self, position: Number, element: Number) -> Floats:
-        return self._value_place(position, element).load()
+    def index(self, position: Number, element: Number, width: int | None = None) -> Number:
+        """`width` is how many there are for a position, if not one for each element."""
+        if self.transposed:
+            return element * KEY_TILE + position
+        return position * (width or self.size) + element
 
-    def store_key(self, position: Int, element: Int, elements: Floats) -> None:
-        (self.start + element * KEY_TILE + position).scatter(elements, KEY_TILE)
+    def store(self, position: Int, head: FloatPointer) -> None:
+        stride = KEY_TILE if self.transposed else 1
+        if self.kind is WeightType.F16:
+            for strip in strips(self.size):
+                place = self.start.to(HalfPointer) + self.index(position, strip.start)
+                place.store(strip.load(head), stride)
+            return
+        for group in loop(self.size // GROUP):
+            scale, codes = _quantize((head + group * GROUP).load(GROUP), self.kind)
+            self._scale_place(position, group).store(scale)
+            self._code_place(position, group, 0).store_narrowed(codes, 8, stride)
 
-    def store_value(self, position: Int, element: Int, elements: Floats) -> None:
-        self._value_place(position, element).store(elements)
+    def elements(self, spare: FloatPointer) -> Elements:
+        """The plane as numbers, in the order of `index`. A quantized one is decoded to `spare`."""
+        if self.kind is WeightType.F16:
+            return self.start.to(HalfPointer)
+        lanes, zero = tier().lanes, _ZERO[self.kind]
+        for position in loop(KEY_TILE, step=lanes if self.transposed else 1):
+            for group in loop(self.size // GROUP):
+                scale = self._scale_place(position, group).load(lanes if self.transposed else 1)
+                for byte in range(0, self._group_bytes, 1 if self.transposed else lanes):
+                    packed = self._code_place(position, group, byte).load_bytes()
+                    parts = [packed] if self.kind is WeightType.Q8_0 else [packed & 15, packed >> 4]
+                    for half, codes in enumerate(parts):
+                        place = spare + self.index(position, group * GROUP + byte + 16 * half)
+                        place.store(codes.to_floats().times_plus(scale, scale * -zero))
+        return spare
 
-    def key_memory(self, elements: Number) -> Pointer:
-        """Where prefetching stands after that many elements."""
-        return (self.start + elements).to(Pointer)
+    @property
+    def _group_bytes(self) -> int:
+        return row_bytes(self.kind, GROUP) - 2
 
-    def value_memory(self, elements: Number) -> Pointer:
-        return self._value_place(0, elements).to(Pointer)
+    def _scale_place(self, position: Int, group: Int) -> HalfPointer:
+        return self.start.to(HalfPointer) + self.index(position, group, self.size // GROUP)
 
-    def _value_place(self, position: Number, element: Number) -> HalfPointer:
-        return self.start + (position + KEY_TILE) * self.size + element
+    def _code_place(self, position: Int, group: Int, byte: int) -> Pointer:
+        groups = self.size // GROUP
+        index = self.index(position, group * self._group_bytes + byte, groups * self._group_bytes)
+        return self.start + 2 * KEY_TILE * groups + index
 
 
 @dataclass(frozen=True)
-class CacheHead:
-    cache: Pointer
-    slots: Int
-    head: Int
+class CacheFormat:
     size: int
+    """Of a head."""
+    key_type: WeightType
+    value_type: WeightType
 
-    def tile(self, number: Int) -> CacheTile:
-        """The one that holds the positions from number · KEY_TILE on."""
-        slot = self.head * self.slots + number * KEY_TILE % self.slots
-        return CacheTile(self.cache.to(HalfPointer) + slot * (2 * self.size), self.size)
+    def tile(self, cache: Pointer, slots: Int, head: Int, number: Int) -> tuple[Plane, Plane]:
+        """The keys and values of the positions from number · KEY_TILE on."""
+        slot_bytes = row_bytes(self.key_type, self.size) + row_bytes(self.value_type, self.size)
+        start = cache + (head * slots + number * KEY_TILE % slots) * slot_bytes
+        keys = Plane(start, self.key_type, self.size, transposed=True)
+        return keys, Plane(start + keys.bytes, self.value_type, self.size, transposed=False)

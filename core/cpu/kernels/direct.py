@@ -1,21 +1,34 @@
-"""Kernels that use weights as they are decoded: products with a few tokens, and embeddings."""
+"""Kernels that use weights as they are decoded: products with up to four tokens, and embeddings."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from core.cpu.compiler.control import Int, Number, Variable, loop, tier
 from core.cpu.compiler.kernel import vector_kernel
 from core.cpu.compiler.memory import CACHE_LINE, FloatPointer, IntPointer, Pointer, Strip
 from core.cpu.compiler.vectors import Floats, Words
-from core.cpu.decoders import block_bytes, block_columns, coding_of, decode
+from core.cpu.decoders import coding_of, decode
 from core.cpu.decoders.block import Coding, Group
-from core.cpu.geometry import GROUP, SPAN, packed_group_bytes, packed_span_bytes
-from core.cpu.kernels.tiles import SumInMemory, add_group
-from core.weights import WeightType
+from core.cpu.geometry import GROUP, SPAN, Packing
+from core.cpu.kernels.arithmetic import ARITHMETIC
+from core.weights import WeightType, row_bytes
 
 
 def lane_offsets(first: Number, rows: Int, stride: Int) -> list[Int]:
     """Of a vector of rows. Lanes past the last row repeat it."""
     return [(rows - 1).at_most(first + lane) * stride for lane in range(tier().lanes)]
+
+
+def prefetch_share(kind: WeightType, ahead: Pointer, group: Number) -> None:
+    """Fetch as many bytes as a group of a vector of rows uses up, so that memory streams evenly."""
+    share = tier().lanes * row_bytes(kind, SPAN) * GROUP // SPAN
+    level = 2
+    if isinstance(group, int):
+        lines = range(-(-group * share // CACHE_LINE), -(-(group + 1) * share // CACHE_LINE))
+        for line in lines:
+            (ahead + line * CACHE_LINE).prefetch(level)
+        return
+    for line in range(0, share, CACHE_LINE):
+        (ahead + group * share + line).prefetch(level)
 
 
 @vector_kernel
@@ -28,64 +41,52 @@ def multiply_directly(
     columns: Int,
     packed: Pointer,
     span_stride: Int,
-    count: Int,
     *,
     kind: WeightType,
-    single: bool,
+    tokens: int,
 ) -> None:
-    """Set sums[vector of rows][token] for `count` tokens; `single` is the faster way for one."""
-    coding, lanes = coding_of(kind, tier()), tier().lanes
-    group_bytes, token_bytes = (
-        packed_group_bytes(coding.floating),
-        packed_span_bytes(coding.floating),
-    )
+    """Set sums[vector of rows][token]."""
+    lanes, span_bytes, packing = tier().lanes, row_bytes(kind, SPAN), Packing.of(kind)
     for first in loop(rows, step=lanes):
-        offsets, out = lane_offsets(first, rows, stride), sums + first // lanes * sums_stride
-        total = Variable(Floats.full(0))
-        if not single:
-            for token in loop(count):
-                (out + token * lanes).store(Floats.full(0))
-        for block in loop(columns // block_columns(kind)):
-            _prefetch(weights + (first + lanes) * stride, block, kind)
-            start, column = weights + block * block_bytes(kind), block * block_columns(kind)
-            inputs = packed + column // SPAN * span_stride + column % SPAN // GROUP * group_bytes
-            for group in decode(kind, [start + offset for offset in offsets]):
-                if single:
-                    add_group(coding, [group], [inputs], [[total]])
-                else:
-                    for token in loop(count):
-                        tile = [[SumInMemory(out + token * lanes)]]
-                        add_group(coding, [group], [inputs + token * token_bytes], tile)
-                inputs += group_bytes
-        if single:
-            out.store(total.now)
-
-
-def _prefetch(next_rows: Pointer, block: Int, kind: WeightType) -> None:
-    """Fetch the next vector of rows from end to end, at the pace at which this one is used."""
-    size = tier().lanes * block_bytes(kind)
-    for line in range(0, size, CACHE_LINE):
-        (next_rows + block * size + line).prefetch(2)
+        offsets = lane_offsets(first, rows, stride)
+        totals = [Variable(Floats.full(0)) for _ in range(tokens)]
+        for span in loop(columns.round_up(SPAN) // SPAN):
+            inputs = [
+                packed + span * span_stride + token * packing.value for token in range(tokens)
+            ]
+            arithmetic = ARITHMETIC[packing](coding_of(kind, tier()), 1, inputs)
+            start, groups = weights + span * span_bytes, []
+            ahead = weights + (first + lanes) * stride + span * (lanes * span_bytes)
+            for index, group in decode(kind, start, offsets, columns - span * SPAN):
+                prefetch_share(kind, ahead, index)
+                arithmetic.add_group(index, [arithmetic.operands(group).__getitem__])
+                groups.append(group)
+            results = arithmetic.close([arithmetic.closing_operands(groups).__getitem__])
+            for total, result in zip(totals, results, strict=True):
+                total.now += result
+        for token, total in enumerate(totals):
+            (sums + first // lanes * sums_stride + token * lanes).store(total.now)
 
 
 def _weights_of(coding: Coding, group: Group) -> Iterator[Floats]:
     """Those of the first lane's row, in order, a vector at a time."""
-    lanes = tier().lanes
-    for start in range(0, GROUP, lanes):
-        columns = range(start, start + lanes)
-        if coding.floating:
+
+    def of_part(units: Sequence[Floats], multipliers: Sequence[Words], part: int) -> Floats:
+        return (units[0] * multipliers[part].to_floats() if multipliers else units[part]).pick([0])
+
+    for start in range(0, GROUP, tier().lanes):
+        columns, part = range(start, start + tier().lanes), start * coding.parts // GROUP
+        if not group.scales:
             yield Words.of_firsts([group.codes[column] for column in columns]).as_floats()
             continue
         words = Words.of_firsts([group.codes[column // 4] for column in columns])
         tops = words << Words.constant([24 - 8 * (column % 4) for column in columns])
-        codes = (tops.signed_byte(3) if coding.signed else tops.byte(3)).to_floats()
-        part = start * coding.scales // GROUP
-        scale = group.scales[part].pick([0])
-        yield (
-            codes * scale
-            if coding.signed
-            else codes.times_plus(scale, group.offsets[part].pick([0]))
-        )
+        scale = of_part(group.scales, group.multipliers, part)
+        if coding.signed:
+            yield tops.signed_byte(3).to_floats() * scale
+        else:
+            offset = of_part(group.offsets, group.offset_multipliers, part)
+            yield tops.byte(3).to_floats().times_plus(scale, offset)
 
 
 @vector_kernel
@@ -100,12 +101,12 @@ def embed(
     *,
     kind: WeightType,
 ) -> None:
-    coding, lanes = coding_of(kind, tier()), tier().lanes
-    row = table + ids[chunk] * stride
-    for block in loop(width.round_up(GROUP) // block_columns(kind)):
-        column = block * block_columns(kind)
-        for group in decode(kind, [row + block * block_bytes(kind)] * lanes):
-            for weights in _weights_of(coding, group):
-                strip = Strip(column, width - column if coding.floating else None)
+    lanes, ragged = tier().lanes, Packing.of(kind) is Packing.FLOATS
+    for start in loop(width, step=SPAN):
+        span = table + ids[chunk] * stride + start // SPAN * row_bytes(kind, SPAN)
+        for index, group in decode(kind, span, [0] * lanes, width.round_up(GROUP) - start):
+            column = start + index * GROUP
+            for weights in _weights_of(coding_of(kind, tier()), group):
+                strip = Strip(column, width - column if ragged else None)
                 strip.store(out + chunk * width, weights * scale)
                 column += lanes

@@ -2,13 +2,13 @@
 
 import math
 
-from core.cpu.compiler.control import Int, Variable, loop, tier, when
+from core.cpu.compiler.control import Int, Variable, loop, when
 from core.cpu.compiler.kernel import scalar_kernel, vector_kernel
 from core.cpu.compiler.memory import FloatPointer, Pointer, strips
 from core.cpu.compiler.native import Array
 from core.cpu.compiler.vectors import Floats
 from core.cpu.geometry import KEY_TILE, QUERY_BLOCK, TILE_OVERHANG
-from core.cpu.kernels.cache import CacheHead
+from core.cpu.kernels.cache import CacheFormat, mix_evenly
 from core.cpu.kernels.rows import inverse_rms
 
 
@@ -54,6 +54,38 @@ def query_rows(tokens: Int, group: Int) -> Int:
     return tokens * group + TILE_OVERHANG
 
 
+def _normalize(
+    out: FloatPointer, head: FloatPointer, size: int, weight: FloatPointer, epsilon: Floats
+) -> None:
+    """Without a weight, a copy."""
+    for strip in strips(size):
+        strip.store(out, strip.load(head))
+    with when(weight.given()):
+        factor = inverse_rms(head, size, epsilon)
+        for strip in strips(size):
+            strip.store(out, strip.load(head) * factor * strip.load(weight))
+
+
+def _turn(
+    out: FloatPointer,
+    head: FloatPointer,
+    size: int,
+    turns: FloatPointer,
+    token: Int,
+    partner: Int,
+    factor: Floats,
+) -> None:
+    for strip in strips(size):
+        result = Variable(strip.load(head))
+        with when(turns.given()):
+            table = turns + token * (3 * size)
+            result.now *= strip.load(table)
+            for part, distance in ((1, partner), (2, partner * -1)):
+                share = strip.load(table + part * size)
+                result.now = strip.load(head + distance).times_plus(share, result.now)
+        strip.store(out, result.now * factor)
+
+
 @vector_kernel
 def prepare_heads(
     chunk: Int,
@@ -80,32 +112,14 @@ def prepare_heads(
     value_weight: FloatPointer,
     value_epsilon: Floats,
     *,
-    size: int,
+    form: CacheFormat,
 ) -> None:
     """A chunk is one cache head for a block of tokens."""
-    head, first = chunk % cache_heads, chunk // cache_heads * QUERY_BLOCK
-    # Zeros on both sides stand in for the partners that an element lacks.
-    staged = scratch + size
+    head, first, size = chunk % cache_heads, chunk // cache_heads * QUERY_BLOCK, form.size
+    # Zeros on both sides of `normed` stand in for the partners that an element lacks.
+    normed, ready = scratch + size, scratch + 3 * size
     for strip in strips(3 * size):
         strip.store(scratch, Floats.full(0))
-
-    def stage(source: FloatPointer, weight: FloatPointer, epsilon: Floats) -> None:
-        for strip in strips(size):
-            strip.store(staged, strip.load(source))
-        with when(weight.given()):
-            factor = inverse_rms(source, size, epsilon)
-            for strip in strips(size):
-                strip.store(staged, strip.load(source) * factor * strip.load(weight))
-
-    def turned(token: Int, element: Int) -> Floats:
-        result = Variable((staged + element).load())
-        with when(turns.given()):
-            table = turns + token * (3 * size) + element
-            result.now *= table.load()
-            for part, distance in ((1, partner), (2, partner * -1)):
-                other = (staged + element + distance).load()
-                result.now = other.times_plus((table + part * size).load(), result.now)
-        return result.now
 
     for token in loop(tokens.at_most(first + QUERY_BLOCK), first):
         factor = Variable(scale)
@@ -113,16 +127,17 @@ def prepare_heads(
             factor.now = scale * temperatures[token]
         for member in loop(group):
             source = query + ((token * cache_heads + head) * group + member) * query_stride
-            stage(source, query_weight, query_epsilon)
             row = queries + (head * query_rows(tokens, group) + token * group + member) * size
-            for element in loop(size, step=tier().lanes):
-                (row + element).store(turned(token, element) * factor.now)
+            _normalize(normed, source, size, query_weight, query_epsilon)
+            _turn(row, normed, size, turns, token, partner, factor.now)
+            mix_evenly(row, size, form.key_type)
         with when(key.given()):
-            tile = CacheHead(cache, slots, head, size).tile((position + token) // KEY_TILE)
+            keys, values = form.tile(cache, slots, head, (position + token) // KEY_TILE)
             in_tile, start = (position + token) % KEY_TILE, (token * cache_heads + head) * size
-            stage(key + start, key_weight, key_epsilon)
-            for element in loop(size, step=tier().lanes):
-                tile.store_key(in_tile, element, turned(token, element))
-            stage(value + start, value_weight, value_epsilon)
-            for element in loop(size, step=tier().lanes):
-                tile.store_value(in_tile, element, (staged + element).load())
+            _normalize(normed, key + start, size, key_weight, key_epsilon)
+            _turn(ready, normed, size, turns, token, partner, Floats.full(1))
+            mix_evenly(ready, size, form.key_type)
+            keys.store(in_tile, ready)
+            _normalize(ready, value + start, size, value_weight, value_epsilon)
+            mix_evenly(ready, size, form.value_type)
+            values.store(in_tile, ready)

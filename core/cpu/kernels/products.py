@@ -29,7 +29,8 @@ class Matrix(NamedTuple):
     token_bytes: int
     """Of a span of the packed input."""
     one_token: int
-    few_tokens: int
+    two_tokens: int
+    four_tokens: int
     fill_panel: int
     multiply_panel: int
     panel_rows: int
@@ -41,9 +42,6 @@ class Batch(NamedTuple):
     expert: int
     first: int
     size: int
-
-
-FEW_TOKENS = 8
 
 
 @helper
@@ -61,8 +59,8 @@ def _multiply(
     packed = matrix.packed + batch.first * matrix.token_bytes
     span_stride, row_stride = packed_rows * matrix.token_bytes, matrix.row_stride
     sums_stride = (batch.size + TILE_OVERHANG) * lanes
-    if batch.size <= FEW_TOKENS:
-        kernel = matrix.one_token if batch.size == 1 else matrix.few_tokens
+    if batch.size <= 4:
+        kernel = (matrix.one_token, matrix.two_tokens, matrix.four_tokens)[min(batch.size - 1, 2)]
         call_routine(
             kernel,
             sums,
@@ -73,16 +71,24 @@ def _multiply(
             matrix.columns,
             packed,
             span_stride,
-            batch.size,
         )
         return
     for column in range(0, matrix.columns, SPAN):
         columns = min(SPAN, matrix.columns - column)
         for first in range(0, rows, matrix.panel_rows):
             start, out = weights + first * row_stride, sums + 4 * (first // lanes) * sums_stride
-            call_routine(matrix.fill_panel, panel, start, row_stride, rows - first, columns)
             call_routine(
-                matrix.multiply_panel, out, sums_stride, panel, columns, packed, batch.size, column
+                matrix.fill_panel, panel, start, row_stride, rows - first, columns, column // SPAN
+            )
+            call_routine(
+                matrix.multiply_panel,
+                out,
+                sums_stride,
+                panel,
+                columns,
+                packed,
+                batch.size,
+                column // SPAN,
             )
         weights += matrix.span_bytes
         packed += span_stride

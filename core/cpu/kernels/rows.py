@@ -82,15 +82,6 @@ def pick(chunk: Int, first_row: Int, out: FloatPointer, x: FloatPointer, width: 
 
 
 @vector_kernel
-def add(
-    chunk: Int, out: FloatPointer, a: FloatPointer, b: FloatPointer, width: Int, scale: Floats
-) -> None:
-    start = chunk * width
-    for strip in strips(width):
-        strip.store(out + start, strip.load(b + start).times_plus(scale, strip.load(a + start)))
-
-
-@vector_kernel
 def softcap(chunk: Int, out: FloatPointer, x: FloatPointer, width: Int, cap: Floats) -> None:
     start = chunk * width
     for strip in strips(width):

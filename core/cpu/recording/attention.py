@@ -5,6 +5,7 @@ from core.cpu import sizes
 from core.cpu.geometry import QUERY_BLOCK
 from core.cpu.kernels import attention, heads
 from core.cpu.kernels import delta_net as delta
+from core.cpu.kernels.cache import CacheFormat
 from core.cpu.recording.recorder import WHOLE_STEP, Argument, Recorder, norm_arguments
 from core.cpu.storage import address_of
 
@@ -36,15 +37,16 @@ def _tile_rows(group: int, short: bool) -> int:
 
 def attend(recorder: Recorder, op: ops.Attend) -> None:
     work, cache, size = recorder.work(op), op.cache, op.cache.head_size
-    group = op.heads // cache.heads
+    group, capacity = op.heads // cache.heads, recorder.layout.capacity
+    form = CacheFormat(size, capacity.key_type, capacity.value_type)
     shape = {"cache_heads": cache.heads, "group": group}
-    stored: dict[str, Argument] = {"cache": cache, "slots": recorder.layout.capacity.slots(cache)}
+    stored: dict[str, Argument] = {"cache": cache, "slots": capacity.slots(cache)}
     if op.temperature:
         growth, span = op.temperature
         factors = work["temperatures"]
         recorder.job(heads.tabulate_temperatures, factors=factors, growth=growth, span=span)
     recorder.job(
-        heads.prepare_heads.given(size=size),
+        heads.prepare_heads.given(form=form),
         cache.heads,
         QUERY_BLOCK,
         queries=work["queries"],
@@ -62,19 +64,19 @@ def attend(recorder: Recorder, op: ops.Attend) -> None:
         **norm_arguments(op.value_norm, "value_"),
     )
     recorder.job(
-        attention.attend.given(size=size, tile_rows=_tile_rows(group, recorder.short)),
+        attention.attend.given(form=form, tile_rows=_tile_rows(group, recorder.short)),
         cache.heads,
         QUERY_BLOCK,
         True,
         partials=work["partials"],
         queries=work["queries"],
-        window=cache.window or recorder.layout.capacity.context,
+        window=cache.window or capacity.context,
         softcap=op.softcap or 0.0,
         **stored,
         **shape,
     )
     recorder.job(
-        attention.merge_splits.given(size=size),
+        attention.merge_splits.given(form=form),
         cache.heads,
         out=op.out,
         partials=work["partials"],

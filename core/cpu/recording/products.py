@@ -7,12 +7,12 @@ from core import ops
 from core.backend import round_up
 from core.cpu import geometry, sizes
 from core.cpu.decoders import coding_of
+from core.cpu.geometry import Packing
 from core.cpu.kernels import direct, packing, panels, products, routing
 from core.cpu.recording.recorder import WHOLE_STEP, Argument, Recorder, norm_arguments
 from core.cpu.storage import address_of
 from core.weights import row_bytes
 
-_SHORT_CHUNK_ROWS = 16
 _CHUNKS_FOR_A_THREAD = 6
 _FEWEST_CHUNK_TOKENS = 64
 
@@ -33,11 +33,11 @@ class _Products:
         sources: int | None = None,
     ) -> None:
         copies = self.experts.used if self.experts else 1
-        for floating in dict.fromkeys(sizes.is_floating(linear.matrix) for linear in linears):
+        for form in dict.fromkeys(Packing.of(linear.matrix.type) for linear in linears):
             self.recorder.job(
-                packing.pack.given(floating=floating),
+                packing.pack.given(packing=form),
                 copies,
-                out=self.work[sizes.packed_name(floating)],
+                out=self.work[form.name],
                 x=x,
                 width=linears[0].matrix.columns,
                 copies=copies,
@@ -54,7 +54,9 @@ class _Products:
     ) -> None:
         """With an activation, the two linears are a gate and its value, and have one output."""
         recorder, gated = self.recorder, activation is not None
-        chunk_rows = _SHORT_CHUNK_ROWS if recorder.short else geometry.CHUNK_ROWS
+        chunk_rows = (
+            panels.panel_rows(recorder.library.tier) if recorder.short else geometry.CHUNK_ROWS
+        )
         matrices, row_chunks = [], 0
         for linear, out in zip(linears, outs, strict=False):
             row_chunks += -(-linear.matrix.rows // chunk_rows)
@@ -92,7 +94,7 @@ class _Products:
     def _describe(self, linear: ops.Linear, out: int, end_chunk: int) -> products.Matrix:
         storage, library = self.recorder.storage, self.recorder.library
         kind, data = linear.matrix.type, storage.matrix(linear.matrix)
-        coding, long = coding_of(kind, library.tier), not self.recorder.short
+        form, coding = Packing.of(kind), coding_of(kind, library.tier)
         directly = direct.multiply_directly.given(kind=kind)
         return products.Matrix(
             weights=address_of(data),
@@ -105,13 +107,14 @@ class _Products:
             bias=storage.address(linear.bias),
             out=out,
             end_chunk=end_chunk,
-            packed=self.work[sizes.packed_name(coding.floating)],
-            token_bytes=geometry.packed_span_bytes(coding.floating),
-            one_token=library.slot(directly.given(single=True)),
-            few_tokens=library.slot(directly.given(single=False)),
-            fill_panel=library.slot(panels.fill_panel.given(kind=kind)) if long else 0,
-            multiply_panel=library.slot(panels.multiply_panel.given(coding=coding)) if long else 0,
-            panel_rows=panels.tile_shape(coding, library.tier)[0] * library.tier.lanes,
+            packed=self.work[form.name],
+            token_bytes=form.value,
+            one_token=library.slot(directly.given(tokens=1)),
+            two_tokens=library.slot(directly.given(tokens=2)),
+            four_tokens=library.slot(directly.given(tokens=4)),
+            fill_panel=library.slot(panels.fill_panel.given(kind=kind)),
+            multiply_panel=library.slot(panels.multiply_panel.given(packing=form, coding=coding)),
+            panel_rows=panels.panel_rows(library.tier),
         )
 
 

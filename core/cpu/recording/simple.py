@@ -7,7 +7,7 @@ from core.cpu.kernels import direct, rows
 from core.cpu.recording.recorder import Recorder
 from core.cpu.storage import address_of
 
-RowOp = ops.Embed | ops.Pick | ops.Normalize | ops.Modulate | ops.Add | ops.Softcap
+RowOp = ops.Embed | ops.Pick | ops.Normalize | ops.Modulate | ops.Softcap
 
 
 def row_by_row(recorder: Recorder, op: RowOp) -> None:
@@ -42,7 +42,5 @@ def row_by_row(recorder: Recorder, op: RowOp) -> None:
                 x=recorder.storage.address(op.x) + 4 * op.offset,
                 x_width=op.x.width,
             )
-        case ops.Add():
-            job(rows.add, a=op.a, b=op.b, scale=op.scale)
         case ops.Softcap():
             job(rows.softcap, x=op.x, cap=op.cap)

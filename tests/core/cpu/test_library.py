@@ -15,22 +15,23 @@ PORTABLE = TIERS[-1]
 
 @pytest.fixture
 def start(monkeypatch):
-    def load_and_add(folder):
+    def load_and_run(folder):
         """Use a kernel as a new process would, and say whether it had to be compiled."""
         monkeypatch.setattr(library, "_loaded", {})
         kernels, reports = library.Library(PORTABLE, folder), []
-        kernels.slot(rows.add)
+        kernels.slot(rows.softcap)
         kernels.load(lambda *progress: reports.append(progress))
         x, out = np.arange(5, dtype=np.float32), np.zeros(5, np.float32)
-        places = {"out": address_of(out), "a": address_of(x), "b": address_of(x)}
-        add = ctypes.CFUNCTYPE(None, ctypes.c_char_p, *[ctypes.c_int64] * 3)
-        add(kernels.address(rows.add))(rows.add.pack({**places, "width": 5, "scale": 2}), 0, 0, 0)
-        assert out.tolist() == [0, 3, 6, 9, 12]
+        places = {"out": address_of(out), "x": address_of(x)}
+        as_function = ctypes.CFUNCTYPE(None, ctypes.c_char_p, *[ctypes.c_int64] * 3)
+        arguments = rows.softcap.pack({**places, "width": 5, "cap": 2})
+        as_function(kernels.address(rows.softcap))(arguments, 0, 0, 0)
+        assert out == pytest.approx(2 * np.tanh(x / 2), abs=1e-5)
         (loaded,) = library._loaded.values()
         assert loaded.cache_hits == (0 if reports else 1)
         return bool(reports)
 
-    return load_and_add
+    return load_and_run
 
 
 def test_a_kernel_is_compiled_once(start, tmp_path):
@@ -61,7 +62,7 @@ def test_compiling_can_be_cancelled(tmp_path, monkeypatch):
 
     monkeypatch.setattr(library, "_loaded", {})
     kernels = library.Library(PORTABLE, tmp_path / "kernels")
-    for kernel in (rows.add, rows.pick):
+    for kernel in (rows.softcap, rows.pick):
         kernels.slot(kernel)
     with pytest.raises(Cancelled):
         kernels.load(cancel)
@@ -80,6 +81,6 @@ def test_compiling_can_be_cancelled(tmp_path, monkeypatch):
 )
 def test_each_tier_compiles_to_its_own_instructions(tier, used, unused):
     """On any processor, including those that cannot run the tier."""
-    kernel = direct.multiply_directly.given(kind=WeightType.IQ4_NL, single=True)
+    kernel = direct.multiply_directly.given(kind=WeightType.IQ4_NL, tokens=1)
     assembly = kernel.compile(tier, cached=False)._library.get_asm_str()
     assert [text for text in used + unused if text in assembly] == used

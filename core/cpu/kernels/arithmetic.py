@@ -1,0 +1,225 @@
+"""The arithmetic of every product, for one span of columns and a tile of rows and tokens.
+
+A sum takes the same steps in a tile of any shape, so every kernel gives a token the same bits.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import product
+from typing import TypeVar
+
+from core.cpu.compiler.bytewise import (
+    DotProduct,
+    add_pair_products,
+    products_in_short_sum,
+    short_pairs,
+)
+from core.cpu.compiler.control import Number, Variable, tier
+from core.cpu.compiler.memory import FloatPointer, Pointer
+from core.cpu.compiler.vectors import Floats, Words
+from core.cpu.decoders.block import Coding, Group
+from core.cpu.geometry import GROUP, SPAN, Packing
+from core.cpu.kernels.packing import scale_place, sum_place
+
+V = TypeVar("V", Floats, Words)
+WORDS = GROUP // 4
+Cell = tuple[int, int]
+"""A token and a vector of rows."""
+Operands = Callable[[int], Words]
+"""Gives by index what `Arithmetic.operands` or `.closing_operands` made for a vector of rows."""
+
+
+class Arithmetic(ABC):
+    """An instance adds up one span. `inputs` points at each token's packed span."""
+
+    def __init__(self, coding: Coding, vectors: int, inputs: Sequence[Pointer]) -> None:
+        self.coding, self.inputs = coding, inputs
+        self.cells = list(product(range(len(inputs)), range(vectors)))
+        self.totals = self._zeros(Floats, self._crowded and self._sums_floats)
+
+    @property
+    def _sums_floats(self) -> bool:
+        return True
+
+    @property
+    def _crowded(self) -> bool:
+        """Whether the registers hold no more than one sum for each cell."""
+        return 2 * len(self.cells) + 4 > tier().registers
+
+    def _zeros(self, kind: type[V], spilled: bool) -> dict[Cell, Variable[V]]:
+        return {cell: Variable(kind.full(0), spilled) for cell in self.cells}
+
+    @staticmethod
+    @abstractmethod
+    def operands(group: Group) -> list[Words]:
+        """All that `add_group` needs of a decoded group."""
+
+    @staticmethod
+    @abstractmethod
+    def operand_count(coding: Coding) -> int: ...
+
+    @staticmethod
+    def closing_operands(groups: Sequence[Group]) -> list[Words]:
+        return []
+
+    @abstractmethod
+    def add_group(self, group: Number, rows: Sequence[Operands]) -> None: ...
+
+    def close(self, rows: Sequence[Operands]) -> Iterator[Floats]:
+        """The span's sums, in the order of `cells`."""
+        return (total.now for total in self.totals.values())
+
+
+class FloatArithmetic(Arithmetic):
+    @staticmethod
+    def operands(group: Group) -> list[Words]:
+        return list(group.codes)
+
+    @staticmethod
+    def operand_count(coding: Coding) -> int:
+        return GROUP
+
+    def add_group(self, group: Number, rows: Sequence[Operands]) -> None:
+        # Each group starts from zero, so that a lone sum need not wait for the previous group's.
+        sums = dict.fromkeys(self.cells, Floats.full(0))
+        for column in range(GROUP):
+            weights = [row(column).as_floats() for row in rows]
+            for token, packed in enumerate(self.inputs):
+                x = (packed.to(FloatPointer) + group * GROUP)[column]
+                for vector, weight in enumerate(weights):
+                    sums[token, vector] = weight.times_plus(x, sums[token, vector]).pinned()
+        for cell, total in sums.items():
+            self.totals[cell].now += total
+
+
+def short_run(coding: Coding) -> int:
+    """How many vectors of a part's products are added up before they are widened."""
+    return min(WORDS // coding.parts, products_in_short_sum(coding.largest))
+
+
+class _IntegerArithmetic(Arithmetic):
+    @property
+    def _shorts_crowd(self) -> bool:
+        """Whether 16-bit sums need the registers. The shortest runs are finished cell by cell."""
+        return self._crowded and short_run(self.coding) > 2
+
+    def _add_part(
+        self,
+        group: Number,
+        part: int,
+        rows: Sequence[Operands],
+        sums: dict[Cell, Variable[Words]],
+        factors: Sequence[Callable[[], Words]] = (),
+    ) -> None:
+        words, run = WORDS // self.coding.parts, short_run(self.coding)
+        dots = {
+            cell: DotProduct(total, run, self.coding.signed, factors[cell[1]] if factors else None)
+            for cell, total in sums.items()
+        }
+        together = 2 if run == 2 else 1
+        for first in range(part * words, (part + 1) * words, together):
+            codes = {word: [row(word) for row in rows] for word in range(first, first + together)}
+            for (token, packed), word in product(enumerate(self.inputs), codes):
+                four_inputs = (packed + group * GROUP + 4 * word).words(1).stretch()
+                for vector, row_codes in enumerate(codes[word]):
+                    dots[token, vector].add(row_codes, four_inputs)
+
+
+class GroupArithmetic(_IntegerArithmetic):
+    """Weights and inputs both have a float scale for each group."""
+
+    @staticmethod
+    def operands(group: Group) -> list[Words]:
+        return [*group.codes, *(each.as_words() for each in (*group.scales, *group.offsets))]
+
+    @staticmethod
+    def operand_count(coding: Coding) -> int:
+        return WORDS + 2 * coding.parts
+
+    def add_group(self, group: Number, rows: Sequence[Operands]) -> None:
+        parts = self.coding.parts
+        for part in range(parts):
+            several_runs = short_run(self.coding) < WORDS // parts
+            dots = self._zeros(Words, self._shorts_crowd and several_runs)
+            self._add_part(group, part, rows, dots)
+            for (token, vector), total in self.totals.items():
+                packed, row = self.inputs[token], rows[vector]
+                if not self.coding.signed:
+                    place = sum_place(Packing.BY_GROUP, packed, parts, group * parts + part)
+                    offset = row(WORDS + parts + part).as_floats()
+                    total.now = offset.times_plus(place.to(FloatPointer)[0], total.now)
+                scale = row(WORDS + part).as_floats() * scale_place(packed, group)[0]
+                total.now = dots[token, vector].now.to_floats().times_plus(scale, total.now)
+
+
+class SpanArithmetic(_IntegerArithmetic):
+    """Groups have integer multipliers, and floats come in once, at the end of the span.
+
+    A tier that saturates applies a multiplier as it widens its 16-bit sums; on the others a
+    float multiply-add is the cheaper way.
+    """
+
+    def __init__(self, coding: Coding, vectors: int, inputs: Sequence[Pointer]) -> None:
+        super().__init__(coding, vectors, inputs)
+        self._whole = self._zeros(Words, self._shorts_crowd)
+
+    @property
+    def _sums_floats(self) -> bool:
+        return not tier().saturates
+
+    @staticmethod
+    def operands(group: Group) -> list[Words]:
+        if tier().saturates:
+            return [*group.codes, *(short_pairs(each, each) for each in group.multipliers)]
+        return [*group.codes, *(each.to_floats().as_words() for each in group.multipliers)]
+
+    @staticmethod
+    def operand_count(coding: Coding) -> int:
+        return WORDS + coding.parts
+
+    @staticmethod
+    def closing_operands(groups: Sequence[Group]) -> list[Words]:
+        multipliers = [each for group in groups for each in group.offset_multipliers]
+        pairs = map(short_pairs, multipliers[::2], multipliers[1::2])
+        return [*(each.as_words() for each in (*groups[0].scales, *groups[0].offsets)), *pairs]
+
+    def add_group(self, group: Number, rows: Sequence[Operands]) -> None:
+        for part in range(self.coding.parts):
+            multipliers = [partial(row, WORDS + part) for row in rows]
+            if tier().saturates:
+                self._add_part(group, part, rows, self._whole, multipliers)
+                continue
+            dots = self._zeros(Words, spilled=False)
+            self._add_part(group, part, rows, dots)
+            for cell, total in self.totals.items():
+                multiplier = multipliers[cell[1]]().as_floats()
+                total.now = dots[cell].now.to_floats().times_plus(multiplier, total.now)
+
+    def close(self, rows: Sequence[Operands]) -> Iterator[Floats]:
+        parts = self.coding.parts
+        offsets = dict.fromkeys(self.cells, Words.full(0))
+        for pair in range(0 if self.coding.signed else SPAN // GROUP * parts // 2):
+            multipliers = [row(2 + pair) for row in rows]
+            for token, packed in enumerate(self.inputs):
+                sums = sum_place(Packing.BY_SPAN, packed, parts, 2 * pair).words(1).stretch()
+                for vector, each in enumerate(multipliers):
+                    offsets[token, vector] = add_pair_products(offsets[token, vector], each, sums)
+        for (token, vector), total in self.totals.items():
+            products = (
+                self._whole[token, vector].now.pinned().to_floats()
+                if tier().saturates
+                else total.now
+            )
+            result = products * rows[vector](0).as_floats()
+            if not self.coding.signed:
+                unit = rows[vector](1).as_floats()
+                result = offsets[token, vector].to_floats().times_plus(unit, result)
+            yield result * scale_place(self.inputs[token], 0)[0]
+
+
+ARITHMETIC: dict[Packing, type[Arithmetic]] = {
+    Packing.FLOATS: FloatArithmetic,
+    Packing.BY_GROUP: GroupArithmetic,
+    Packing.BY_SPAN: SpanArithmetic,
+}
