@@ -32,7 +32,7 @@ def run(source: str | Path, out: Path, kind: str, report: Report) -> None:
 def _read(source: str | Path, report: Report) -> Source:
     path = Path(source)
     if path.is_dir():
-        return read_checkpoint(path, path.resolve().name)
+        return read_checkpoint(path, _model_name(path.resolve()))
     repository = _REPOSITORY.fullmatch(source) if isinstance(source, str) else None
     if path.exists() or path.suffix.lower() in (".gguf", ".safetensors"):
         return read_gguf(path)
@@ -43,6 +43,13 @@ def _read(source: str | Path, report: Report) -> Source:
     from core.convert.download import download_checkpoint  # The hub's client is slow to import.
 
     return read_checkpoint(download_checkpoint(repository[1], report), Path(repository[1]).name)
+
+
+def _model_name(folder: Path) -> str:
+    """In the hub's cache, a checkpoint is models--OWNER--NAME/snapshots/COMMIT."""
+    if folder.parent.name == "snapshots":
+        return folder.parents[1].name.rpartition("--")[2]
+    return folder.name
 
 
 def _check_destination(out: Path) -> None:

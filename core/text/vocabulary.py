@@ -48,6 +48,8 @@ class Vocabulary:
         self.eos = self._token_id("eos", 2 if sentencepiece else None)
         self.types = self.numbers("token_type", TokenType.NORMAL).astype(np.int32)
         self.end_ids = self._end_ids()
+        self.suppressed = self._token_ids("suppress_tokens")
+        """Tokens that must never be sampled."""
         for index in (*self.end_ids, self.bos, *(self.ids.get(piece) for piece in _TURN_STARTS)):
             # Some files give an ordinary token, such as a comma, as their BOS.
             if index is not None and _MARKER.fullmatch(self.pieces[index]):
@@ -91,6 +93,10 @@ class Vocabulary:
         candidates = (self._metadata.get(f"{_KEY}{name}_token_id"), default)
         return next((value for value in candidates if self._is_id(value)), None)
 
+    def _token_ids(self, name: str) -> list[int]:
+        values: list[object] = np.ravel(self._metadata.get(_KEY + name, [])).tolist()
+        return [value for value in values if self._is_id(value)]
+
     def _is_id(self, value: object) -> TypeGuard[int]:
         return type(value) is int and 0 <= value < len(self.pieces)
 
@@ -104,8 +110,8 @@ class Vocabulary:
         if old_end is not None and (old_end == 2 or self.types[old_end] == TokenType.CONTROL):
             ends.add(old_end)
         declared = [self.eos, self._token_id("eot"), self._token_id("eom")]
-        declared += np.ravel(self._metadata.get(_KEY + "eos_token_ids", [])).tolist()  # Ollama's.
-        return frozenset(ends.union(index for index in declared if self._is_id(index)))
+        declared += self._token_ids("eos_token_ids")  # Ollama's.
+        return frozenset(ends.union(index for index in declared if index is not None))
 
 
 def damaged_vocabulary(detail: str) -> ModelFileError:

@@ -70,8 +70,9 @@ def test_a_repository_is_downloaded_with_progress_and_then_needs_no_network(hub,
     assert ("Downloading", size, size) in seen
     assert open_model(tmp_path / "first.gguf").metadata["general.name"] == "tiny"
     hub.close()
-    convert(REPOSITORY, tmp_path / "second.gguf", "Q8_0")
-    assert (tmp_path / "second.gguf").read_bytes() == (tmp_path / "first.gguf").read_bytes()
+    for source in (REPOSITORY, next(tmp_path.glob("cache/*/snapshots/*"))):
+        convert(source, tmp_path / "second.gguf", "Q8_0")
+        assert (tmp_path / "second.gguf").read_bytes() == (tmp_path / "first.gguf").read_bytes()
 
 
 def test_no_network(hub, tmp_path):

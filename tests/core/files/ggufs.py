@@ -13,6 +13,8 @@ WEIGHTS = {
 def write_gguf(path, keys=None, tensors=WEIGHTS, architecture="llama", **options):
     writer = gguf.GGUFWriter(path, architecture, **options)
     for key, value in (keys or {}).items():
+        if key == "general.alignment":
+            writer.data_alignment = value
         kind = gguf.GGUFValueType.get_type(value)
         unsigned = kind == gguf.GGUFValueType.INT32 and value >= 0
         writer.add_key_value(key, value, gguf.GGUFValueType.UINT32 if unsigned else kind)

@@ -2,7 +2,6 @@ import struct
 import subprocess
 import sys
 
-import gguf
 import numpy as np
 import pytest
 
@@ -60,15 +59,8 @@ def test_reads_what_gguf_wrote(model, version):
 
 
 def test_honours_another_alignment(tmp_path):
-    writer = gguf.GGUFWriter(tmp_path / "wide.gguf", "llama")
-    writer.add_custom_alignment(4096)
-    for name, values in WEIGHTS.items():
-        writer.add_tensor(name, values)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    assert_holds_the_weights(open_model(tmp_path / "wide.gguf"))
+    path = write_gguf(tmp_path / "wide.gguf", {"general.alignment": 4096})
+    assert_holds_the_weights(open_model(path))
 
 
 def test_a_file_cut_short_anywhere_is_incomplete(model):

@@ -162,6 +162,10 @@ def test_ollamas_spelling_of_gemma4():
     assert set(pieces(tokenizer, tokenizer.end_ids)) == {"</s>", "<stop>"}
 
 
+def test_suppressed_tokens_outside_the_vocabulary_are_ignored():
+    assert load_tokenizer(gemma4(suppress_tokens=[5, -1, 10**6])).vocabulary.suppressed == [5]
+
+
 def test_streamed_text_equals_text_decoded_at_once_wherever_it_stops(tokenizer):
     ids = tokenizer.encode("歪 👩‍👩‍👧 é 🦩")
     decoder, streamed = StreamDecoder(tokenizer), ""
