@@ -2,13 +2,15 @@
 
 import time
 from collections.abc import Callable
+from itertools import chain
 
 from core import protocol
 from core.errors import Cancelled, IngleError
 from core.loaded_model import LoadedModel
 from core.options import Sampling
 from core.progress import Report
-from core.sampling import Sampler
+from core.sampling.chain import Sampler
+from core.sampling.stop_strings import StopStrings
 from core.text.reply_reader import ReplyReader, raw_reader
 from core.trimming import fit, require_fit
 
@@ -28,26 +30,32 @@ def _write(
     model: LoadedModel, sampling: Sampling, reader: ReplyReader, ids: list[int], emit: Emit
 ) -> protocol.FinishReason:
     """Sample into `ids` from logits that are already predicted."""
-    runner, history, sampler = model.runner, model.history, Sampler(sampling)
-    while not runner.stop[0]:
-        token = sampler.pick(model.next_logits())
-        if token in model.tokenizer.end_ids:
-            return "stop"
+    runner, history, tokenizer = model.runner, model.history, model.tokenizer
+    sampler = Sampler(sampling, tokenizer, history.tokens, model.suppressed)
+    stops = StopStrings(sampling.stop)
+    if names := ", ".join(map(repr, sampler.unknown_names)):
+        emit(protocol.Notice(f"This model has no single token for {names}, so that is ignored."))
+    reason: protocol.FinishReason | None = None
+    while not (reason or stops.met):
+        token = sampler.pick(runner.logits()[0, : tokenizer.size])
+        if token in tokenizer.end_ids:
+            break
         ids.append(token)
-        limit: protocol.FinishReason | None = None
-        if len(ids) == sampling.max_tokens:
-            limit = "length"
+        if runner.stop[0]:
+            reason = "cancelled"
+        elif len(ids) == sampling.max_tokens:
+            reason = "length"
         elif len(history.tokens) == model.context:
-            limit = "context"
+            reason = "context"
         else:
             # Queued before the text goes out, so that a GPU works in the meantime.
             history.extend([token])
             runner.predict(0)
-        for piece in reader.feed(token):
+        for piece in stops.passed(reader.feed(token)):
             emit(piece)
-        if limit:
-            return limit
-    return "cancelled"
+    for piece in chain(stops.passed(reader.finish()), stops.rest()):
+        emit(piece)
+    return "stop" if stops.met else reason or "stop"
 
 
 def generate(
@@ -78,8 +86,6 @@ def generate(
     ids: list[int] = []
     reason = _write(model, request.sampling, reader, ids, emit)
     generate_rate = _rate(len(model.history.tokens) - len(prompt_ids), start)
-    for piece in reader.finish():
-        emit(piece)
     if len(ids) >= _TOKENS_TO_JUDGE and model.has_collapsed(generate_rate):
         emit(protocol.Notice(_COLLAPSED))
     return protocol.Finished(reason, ids, prompt_rate, generate_rate)

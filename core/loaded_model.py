@@ -22,7 +22,6 @@ from core.progress import Report
 from core.runner import Runner
 from core.text.chat_format import ChatFormat
 from core.text.tokenizer import load_tokenizer
-from core.weights import Floats
 
 _MEMORY_RETRIES = 3
 _RETRY_SHRINK = 0.15
@@ -117,9 +116,10 @@ class LoadedModel:
 
     def _load_text(self, options: LoadOptions) -> None:
         self.tokenizer = load_tokenizer(self.file.metadata, options.pre_tokenizer)
-        banned = np.ravel(self.file.metadata.get("tokenizer.ggml.suppress_tokens", ()))
-        self._banned = np.intersect1d(banned, np.arange(self.tokenizer.size)).astype(np.intp)
-        self.chat_format = ChatFormat(self.file.metadata, self.tokenizer)
+        listed = np.ravel(self.file.metadata.get("tokenizer.ggml.suppress_tokens", ())).tolist()
+        self.suppressed = [token for token in listed if token in range(self.tokenizer.size)]
+        """What the model's publisher says it must never write."""
+        self.chat_format = ChatFormat(self.file.metadata, self.tokenizer, options.template)
 
     @property
     def context(self) -> int:
@@ -135,12 +135,6 @@ class LoadedModel:
             return False
         expected = self.costs.tokens_per_second(self.plan, len(self.history.tokens))
         return tokens_per_second < min(expected * _COLLAPSE_SHARE, _SLOW_RATE)
-
-    def next_logits(self) -> Floats:
-        """Of the predicted token, without what the model's publisher says it must never write."""
-        logits = self.runner.logits()[0, : self.tokenizer.size]
-        logits[self._banned] = -np.inf
-        return logits
 
     def close(self) -> None:
         self.runner.close()

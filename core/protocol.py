@@ -45,6 +45,12 @@ class CountTokens(Message, frozen=True):
     text: str
 
 
+class Explain(Message, frozen=True):
+    """Give the chances of the last turn's tokens, which is the assistant's. Ends in `Explained`."""
+
+    conversation: Conversation
+
+
 class Score(Message, frozen=True):
     """Measure perplexity on a text or on token ids. Ends in `Scored`."""
 
@@ -120,6 +126,8 @@ class Loaded(Outcome, frozen=True):
     can_switch_thinking: bool
     sampling: Sampling = Sampling()
     """What the model's publisher recommends."""
+    template: str = ""
+    """The chat template in use."""
 
 
 FinishReason = Literal["stop", "length", "context", "cancelled"]
@@ -135,6 +143,19 @@ class Finished(Outcome, frozen=True):
 
 class Counted(Outcome, frozen=True):
     tokens: int
+
+
+class TokenChance(Struct, frozen=True):
+    text: str
+    chance: float
+    """The model's own, before any sampler."""
+    alternatives: list[tuple[str, float]]
+    """The likeliest tokens in its place, itself perhaps among them. An empty one ends the reply."""
+
+
+class Explained(Outcome, frozen=True):
+    tokens: list[TokenChance]
+    """Their texts add up to the turn's."""
 
 
 class Scored(Outcome, frozen=True):
@@ -168,7 +189,7 @@ class Failed(Outcome, frozen=True):
     message: str
 
 
-Work = Load | Generate | CountTokens | Score | Bench | CheckDevices
+Work = Load | Generate | CountTokens | Explain | Score | Bench | CheckDevices
 Event = (
     Progress
     | Notice
@@ -177,6 +198,7 @@ Event = (
     | Loaded
     | Finished
     | Counted
+    | Explained
     | Scored
     | Benched
     | DevicesChecked

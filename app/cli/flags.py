@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias, TypeVar, get_args, get_origin
 
 import msgspec
 from msgspec import Struct
@@ -62,26 +62,43 @@ def spelled(settings: Struct) -> str:
     )
 
 
+def _parse_pair(kind: Any, word: str) -> tuple[str, Any]:
+    name, _, value = word.rpartition("=")
+    return name, _parse_word(kind, value)
+
+
+def _how_to_parse(kind: Any, whole: Any, name: str) -> dict[str, Any]:
+    """A list or a mapping takes its flag once for each entry."""
+    if get_origin(kind) is tuple:
+        return {**_how_to_parse(get_args(kind)[0], str, "TEXT"), "action": "append"}
+    if get_origin(kind) is dict:
+        pair = partial(_parse_pair, get_args(kind)[1])
+        return {"type": pair, "action": "append", "metavar": "TOKEN=NUMBER"}
+    if get_origin(kind) is Literal:
+        return {"choices": get_args(kind)}
+    return {"type": parsed_as(whole) if kind not in (str, str | None) else str, "metavar": name}
+
+
 def add_settings(parser: Parser, settings: type[Struct], title: str) -> None:
     group = parser.add_argument_group(title)
     for field in msgspec.structs.fields(settings):
-        kind, declared = get_args(field.type)[0], _declaration(field)
-        if flags := declared.extra["flags"]:
-            words = [choice for choice in get_args(kind) if isinstance(choice, str)]
-            group.add_argument(
-                *flags,
-                dest=field.name,
-                type=str if words else parsed_as(field.type),
-                choices=words or None,
-                metavar=None if words else field.name.upper(),
-                default=argparse.SUPPRESS,
-                help=declared.description,
-            )
+        declared = _declaration(field)
+        group.add_argument(
+            *declared.extra["flags"],
+            dest=field.name,
+            default=argparse.SUPPRESS,
+            help=declared.description,
+            **_how_to_parse(get_args(field.type)[0], field.type, field.name.upper()),
+        )
 
 
 def given_settings(arguments: argparse.Namespace, defaults: Settings) -> Settings:
-    names = [name for name in defaults.__struct_fields__ if name in arguments]
-    return msgspec.structs.replace(defaults, **{name: getattr(arguments, name) for name in names})
+    given = {}
+    for name, default in msgspec.structs.asdict(defaults).items():
+        if name in arguments:
+            value = getattr(arguments, name)
+            given[name] = type(default)(value) if isinstance(value, list) else value
+    return msgspec.structs.replace(defaults, **given)
 
 
 def add_model(parser: Parser) -> None:

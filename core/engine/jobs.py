@@ -7,6 +7,7 @@ from core import protocol
 from core.backend import StopFlag
 from core.checks.doctor import check_devices
 from core.errors import IngleError
+from core.explaining import explain
 from core.families import trained_context
 from core.generation import Emit, generate
 from core.loaded_model import LoadedModel
@@ -58,6 +59,8 @@ class Jobs:
                 return generate(self._model, work, emit, report)
             case protocol.CountTokens():
                 return protocol.Counted(len(self._model.tokenizer.encode(work.text)))
+            case protocol.Explain():
+                return explain(self._model, work, report)
             case protocol.Score():
                 return score(self._model, work, report)
             case protocol.Bench():
@@ -81,4 +84,5 @@ class Jobs:
             _shares(model.plan, machine),
             model.chat_format.can_switch_thinking,
             recommended_sampling(model.file),
+            model.chat_format.template,
         )

@@ -76,6 +76,25 @@ def test_the_next_turn_reads_only_what_is_new(real_engine):
     assert "Rome" in text_of(second)
 
 
+def test_a_stop_string_and_a_ban_reach_the_reply(real_engine):
+    question = "What is the capital of France?"
+    stopped = list(real_engine.submit(ask(question, stop=("is Par",))))
+    assert (text_of(stopped), stopped[-1].reason) == ("The capital of France ", "stop")
+    banned = list(real_engine.submit(ask(question, banned=("Paris", "not a token"), max_tokens=6)))
+    assert "Paris" not in text_of(banned)
+    assert "'not a token'" in of_kind(banned, protocol.Notice)[0].text
+
+
+def test_a_stored_reply_is_explained_token_by_token(real_engine):
+    reply = "The capital of France is Lyon 歪🙂."
+    work = protocol.Explain(ask("What is the capital of France?", reply).prompt)
+    *_, explained = real_engine.submit(work)
+    by_text = {token.text: token for token in explained.tokens}
+    assert "".join(token.text for token in explained.tokens) == reply
+    assert by_text[" France"].chance > 0.9 > 0.05 > by_text[" Lyon"].chance
+    assert by_text[" Lyon"].alternatives[0][0] == " Paris"
+
+
 def test_waiting_jobs_run_by_priority_and_can_be_cancelled(real_engine):
     running = real_engine.submit(protocol.Bench(0, 2000, 0, 1000))
     next(iter(running))

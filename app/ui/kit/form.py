@@ -5,11 +5,13 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct, inspect
-from PySide6.QtCore import QEvent, QObject, QSignalBlocker, Qt, Signal
+from PySide6.QtCore import QSignalBlocker, Qt, Signal
 from PySide6.QtWidgets import QAbstractSpinBox, QDoubleSpinBox, QLineEdit, QSlider, QWidget
 
-from app.ui.kit.controls import Choice, Switch, label, tooltip
-from app.ui.kit.layout import STRETCH, column, row
+from app.ui.kit.controls import Choice, Switch
+from app.ui.kit.field import Field
+from app.ui.kit.layout import column
+from app.ui.kit.list_fields import LinesField, NumberedLinesField, OrderField
 
 Number = inspect.IntType | inspect.FloatType
 
@@ -42,47 +44,6 @@ class Form(QWidget):
         for name, field in self.fields.items():
             with QSignalBlocker(field):
                 field.show_value(getattr(values, name))
-
-
-class Field(QWidget):
-    changed = Signal(str, object)
-
-    def __init__(self, declared: inspect.Field, explained: bool) -> None:
-        super().__init__()
-        assert isinstance(declared.type, inspect.Metadata) and declared.type.extra_json_schema
-        self._name = declared.name
-        self._title = declared.type.extra_json_schema["title"]
-        self._description = declared.type.extra_json_schema["description"]
-        self._explained = explained
-
-    def show_value(self, value: Any) -> None:
-        raise NotImplementedError
-
-    def _arrange(self, editor: QWidget, *below: QWidget) -> None:
-        words = column(label(self._title), spacing=2)
-        if self._explained:
-            words.addWidget(label(self._description, "small", wrap=True))
-        else:
-            self.setToolTip(tooltip(self._description))
-        top = row(words, STRETCH, editor)
-        top.setStretch(0, 1000)
-        self.setLayout(column(top, *below, spacing=4))
-        for control in (editor, *below):
-            control.setAccessibleName(self._title)
-            control.setAccessibleDescription(self._description)
-            if isinstance(control, QSlider | QAbstractSpinBox | Choice):
-                control.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
-                control.installEventFilter(self)
-
-    def _report(self, value: object) -> None:
-        self.changed.emit(self._name, value)
-
-    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        """Scrolling the form must not change the values that pass under the pointer."""
-        if event.type() == QEvent.Type.Wheel:
-            event.ignore()
-            return True
-        return False
 
 
 class RangeField(Field):
@@ -193,6 +154,12 @@ def _field(declared: inspect.Field, unset: str, explained: bool) -> Field:
             return ChoiceField(declared, explained, kind.values)
         case inspect.IntType() | inspect.FloatType():
             return RangeField(declared, explained, kind)
+        case inspect.VarTupleType(item_type=inspect.LiteralType(values=values)):
+            return OrderField(declared, explained, values)
+        case inspect.VarTupleType():
+            return LinesField(declared, explained)
+        case inspect.DictType(value_type=inspect.FloatType() as numbers):
+            return NumberedLinesField(declared, explained, numbers)
         case inspect.UnionType():
             (given,) = (each for each in kind.types if not isinstance(each, inspect.NoneType))
             return TextField(declared, explained, given, unset)

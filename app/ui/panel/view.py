@@ -15,6 +15,7 @@ from app.ui.kit.controls import Button, Menu, Switch, label, typed_text
 from app.ui.kit.dialogs import ask_name
 from app.ui.kit.form import Form
 from app.ui.kit.layout import STRETCH, column, frame, row, scrolling
+from app.ui.panel.samplers import MoreSamplers
 from core.options import Sampling
 
 WIDTH = 288
@@ -40,7 +41,7 @@ class ChatPanel(QFrame):
         self.thinking = Switch("Thinking")
         self._thinking_row = frame(row(label("Thinking"), STRETCH, self.thinking))
         self._more_button = Button("More samplers", self._fold, "caret-right", "fold")
-        self.more = Form(Sampling, set(Sampling.__struct_fields__) - set(_COMMON), unset="Random")
+        self.more = MoreSamplers(_COMMON)
         self._reset = Button("Reset", partial(self._change, sampling={}), look="quiet")
         self._reset.setToolTip("Go back to the sampling that this model comes with")
         top = frame(

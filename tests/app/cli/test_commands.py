@@ -48,6 +48,12 @@ def test_only_raw_prompts_parse_control_tokens(ingle, real_model):
     assert prompt_ids().count(2) == 2
 
 
+def test_lists_and_mappings_take_a_flag_for_each_entry(ingle, small_model):
+    steering = ("--logit-bias", "#300=100", "--logit-bias", "#301=99", "--ban", "#300")
+    words = ("run", small_model, "-p", "x", "-n", 3, "--sampler", "temperature", "--json")
+    assert json.loads(ingle(*words, *steering))["ids"] == [301] * 3
+
+
 def test_a_terminal_chat_remembers(ingle, real_model, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.StringIO("My name is Ada.\n\nWhat is my name?\n"))
     lines = ingle("run", real_model, "--temp", 0, "-n", 30, "--json").splitlines()

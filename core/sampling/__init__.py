@@ -1,0 +1,1 @@
+"""Chooses the next token from logits. The one sampler chain, on the host."""

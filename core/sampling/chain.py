@@ -1,0 +1,113 @@
+"""Runs the samplers in the user's order and draws a token."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from core.errors import DeviceError, IngleError
+from core.options import SAMPLERS, SamplerName, Sampling
+from core.sampling import filters, penalties
+from core.sampling.candidates import Candidates
+from core.text.tokenizer import Tokenizer
+from core.weights import Floats
+
+_BY_ID = re.compile(r"#(\d{1,9})")
+
+
+def tokens_named(name: str, tokenizer: Tokenizer) -> set[int]:
+    """`#123` is an id. Other text names the tokens that spell it, with a space before or not."""
+    if by_id := _BY_ID.fullmatch(name):
+        return {int(by_id[1])} if int(by_id[1]) < tokenizer.size else set()
+    spellings = [tokenizer.encode(name), tokenizer.encode(" " + name)] if name else []
+    exact = tokenizer.vocabulary.ids.get(name)
+    return {ids[0] for ids in spellings if len(ids) == 1} | (
+        {exact} if exact is not None else set()
+    )
+
+
+class Sampler:
+    """For one reply. The penalties look back at `prompt` too; `suppressed` is never written."""
+
+    def __init__(
+        self,
+        settings: Sampling,
+        tokenizer: Tokenizer,
+        prompt: Sequence[int] = (),
+        suppressed: Sequence[int] = (),
+    ) -> None:
+        self._settings = settings
+        self._order = dict.fromkeys([*settings.order, *SAMPLERS])
+        self._rng = np.random.default_rng(settings.seed)
+        self._earlier = np.array(prompt, np.intp)
+        self.unknown_names: list[str] = []
+        """Of the biases and bans, those that are no single token of this model."""
+        biases = dict.fromkeys(suppressed, -np.inf)
+        for name, bias in (settings.logit_bias | dict.fromkeys(settings.banned, -np.inf)).items():
+            if not (tokens := tokens_named(name, tokenizer)):
+                self.unknown_names.append(name)
+            biases.update((token, biases.get(token, 0) + bias) for token in tokens)
+        self._biased = np.array(list(biases), np.intp)
+        self._biases = np.array(list(biases.values()), np.float32)
+        breakers = [text.encode() for text in settings.dry_breakers if text]
+
+        @cache
+        def breaks(token: int) -> bool:
+            spelled = tokenizer.token_bytes(token, show_control=True)
+            return any(breaker in spelled for breaker in breakers)
+
+        self._breaks = breaks
+
+    def _apply(self, name: SamplerName, left: Candidates) -> Candidates:
+        s = self._settings
+        match name:
+            case "penalties" if s.repeat_penalty != 1 or s.presence_penalty or s.frequency_penalty:
+                return penalties.repetition(left, self._earlier, s)
+            case "dry" if s.dry_multiplier:
+                return penalties.dry(left, self._earlier, s, self._breaks)
+            case "top_k" if s.top_k:
+                return filters.top_k(left, s.top_k)
+            case "top_a" if s.top_a:
+                return filters.top_a(left, s.top_a)
+            case "tail_free" if s.tail_free < 1:
+                return filters.tail_free(left, s.tail_free)
+            case "typical" if s.typical < 1:
+                return filters.typical(left, s.typical)
+            case "top_p" if s.top_p < 1:
+                return filters.top_p(left, s.top_p)
+            case "min_p" if s.min_p:
+                return filters.min_p(left, s.min_p)
+            case "xtc" if s.xtc_probability and self._rng.random() < s.xtc_probability:
+                return filters.exclude_top_choices(left, s.xtc_threshold)
+            case "temperature":
+                temperature = s.temperature
+                if s.dynamic_range:
+                    shape = s.temperature, s.dynamic_range, s.dynamic_exponent
+                    temperature = filters.dynamic_temperature(left, *shape)
+                return filters.with_temperature(left, temperature, s.smoothing)
+        return left
+
+    def candidates(self, logits: Floats) -> Candidates:
+        """What the draw is made from. It changes `logits`."""
+        if not np.isfinite(logits.max()):
+            raise DeviceError(
+                "The model's results are not numbers, so the reply was ended. The file may be "
+                "damaged; if other models fail too, run the self-check."
+            )
+        left = Candidates(logits)
+        if len(self._biased):
+            logits[self._biased] += self._biases
+            if logits.max() == -np.inf:
+                raise IngleError("Every token is banned.")
+        for name in self._order:
+            left = self._apply(name, left)
+        return left
+
+    def pick(self, logits: Floats) -> int:
+        left = self.candidates(logits)
+        reached = np.cumsum(left.chances(), dtype=np.float64)
+        place = np.searchsorted(reached, self._rng.random() * reached[-1], side="right")
+        token = left.token_at(int(place))
+        self._earlier = np.append(self._earlier, token)
+        return token
