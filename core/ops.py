@@ -244,16 +244,6 @@ class Modulate:
 
 
 @node
-class Add:
-    """a + b · scale"""
-
-    out: Value
-    a: Value
-    b: Value
-    scale: float = 1.0
-
-
-@node
 class Softcap:
     """cap · tanh(x / cap)"""
 
@@ -272,7 +262,6 @@ Op = (
     | Attend
     | DeltaNet
     | Modulate
-    | Add
     | Softcap
 )
 

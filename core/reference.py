@@ -233,9 +233,5 @@ class Reference:
         return activate(op.activation, self.values[op.gate], x)
 
     @_compute.register
-    def _add(self, op: ops.Add, step: Step) -> Array:
-        return self.values[op.a] + self.values[op.b] * op.scale
-
-    @_compute.register
     def _softcap(self, op: ops.Softcap, step: Step) -> Array:
         return op.cap * np.tanh(self.values[op.x] / op.cap)
