@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar, cast, get_type_hints
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -27,6 +28,12 @@ class Array(Protocol[T]):
 def helper(function: F) -> F:
     """Lets scalar kernels call a Python function."""
     return cast(F, register_jitable(error_model="numpy")(function))
+
+
+@helper
+def widened(number: float) -> float:
+    """For `math`, whose float32 functions round differently in each system's C library."""
+    return np.float64(number)
 
 
 def _instruction(emit: Callable[..., Any]) -> Callable[[F], F]:

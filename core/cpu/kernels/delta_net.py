@@ -6,7 +6,7 @@ from core.cpu.compiler.control import Int, Variable, loop, tier, when
 from core.cpu.compiler.functions import sigmoid
 from core.cpu.compiler.kernel import scalar_kernel, vector_kernel
 from core.cpu.compiler.memory import FloatPointer, strips
-from core.cpu.compiler.native import Array
+from core.cpu.compiler.native import Array, widened
 from core.cpu.compiler.vectors import Floats
 from core.cpu.kernels.rows import activate, inverse_rms
 from core.ops import Activation
@@ -28,7 +28,7 @@ def tabulate_rates(
     """For one token, how much of its matrix each head keeps, and how fast it learns."""
     for head in range(heads):
         at = chunk * heads + head
-        raised = alpha[at] + alpha_bias[head]
+        raised = widened(alpha[at]) + alpha_bias[head]
         softplus = max(raised, 0.0) + math.log1p(math.exp(-abs(raised)))
         kept[at] = math.exp(decay[head] * softplus)
         rates[at] = 0.5 + 0.5 * math.tanh(0.5 * beta[at])

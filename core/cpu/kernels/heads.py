@@ -5,7 +5,7 @@ import math
 from core.cpu.compiler.control import Int, Variable, loop, when
 from core.cpu.compiler.kernel import scalar_kernel, vector_kernel
 from core.cpu.compiler.memory import FloatPointer, Pointer, strips
-from core.cpu.compiler.native import Array
+from core.cpu.compiler.native import Array, widened
 from core.cpu.compiler.vectors import Floats
 from core.cpu.geometry import KEY_TILE, QUERY_BLOCK, TILE_OVERHANG
 from core.cpu.kernels.cache import CacheFormat, mix_evenly
@@ -36,7 +36,7 @@ def tabulate_turns(
         second = first + 1 if interleaved else first + pairs
         # Storing the angle rounds it to float32, as the op defines it.
         turns[own + first] = (position + chunk) * frequencies[pair]
-        angle = turns[own + first]
+        angle = widened(turns[own + first])
         turns[own + first] = turns[own + second] = magnitude * math.cos(angle)
         turns[earlier + second] = magnitude * math.sin(angle)
         turns[later + first] = -turns[earlier + second]

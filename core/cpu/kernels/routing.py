@@ -6,7 +6,7 @@ import math
 from core.cpu.compiler.control import Int, Variable, loop
 from core.cpu.compiler.kernel import scalar_kernel, vector_kernel
 from core.cpu.compiler.memory import FloatPointer, IntPointer, strips
-from core.cpu.compiler.native import Array
+from core.cpu.compiler.native import Array, widened
 from core.cpu.compiler.vectors import Floats
 from core.cpu.geometry import EXPERT_TOKENS
 from core.cpu.kernels.products import Batch
@@ -36,7 +36,7 @@ def choose_experts(
             shares[first + rank], chosen[first + rank] = score, expert
     highest, total = shares[first], 0.0
     for visit in range(first, first + used):
-        shares[visit] = math.exp(shares[visit] - highest)
+        shares[visit] = math.exp(widened(shares[visit]) - highest)
         total += shares[visit]
     for visit in range(first, first + used):
         shares[visit] *= 1 / max(total, 1.0)

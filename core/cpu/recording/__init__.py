@@ -23,6 +23,5 @@ def record(recorder: Recorder) -> NDArray[np.int64]:
             case ops.DeltaNet():
                 attention.delta_net(recorder, op)
             case _:
-                assert isinstance(op, simple.RowOp)
                 simple.row_by_row(recorder, op)
     return recorder.table()
