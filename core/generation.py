@@ -31,7 +31,7 @@ def _write(
 ) -> protocol.FinishReason:
     """Sample into `ids` from logits that are already predicted."""
     runner, history, tokenizer = model.runner, model.history, model.tokenizer
-    sampler = Sampler(sampling, tokenizer, history.tokens, model.suppressed)
+    sampler = Sampler(sampling, tokenizer, history.tokens)
     stops = StopStrings(sampling.stop)
     if names := ", ".join(map(repr, sampler.unknown_names)):
         emit(protocol.Notice(f"This model has no single token for {names}, so that is ignored."))

@@ -3,8 +3,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
-
 from core.backend import StopFlag
 from core.backends import kernel_folder
 from core.checks.findings import Findings
@@ -116,9 +114,6 @@ class LoadedModel:
 
     def _load_text(self, options: LoadOptions) -> None:
         self.tokenizer = load_tokenizer(self.file.metadata, options.pre_tokenizer)
-        listed = np.ravel(self.file.metadata.get("tokenizer.ggml.suppress_tokens", ())).tolist()
-        self.suppressed = [token for token in listed if token in range(self.tokenizer.size)]
-        """What the model's publisher says it must never write."""
         self.chat_format = ChatFormat(self.file.metadata, self.tokenizer, options.template)
 
     @property

@@ -28,14 +28,10 @@ def tokens_named(name: str, tokenizer: Tokenizer) -> set[int]:
 
 
 class Sampler:
-    """For one reply. The penalties look back at `prompt` too; `suppressed` is never written."""
+    """For one reply. The penalties look back at `prompt` too."""
 
     def __init__(
-        self,
-        settings: Sampling,
-        tokenizer: Tokenizer,
-        prompt: Sequence[int] = (),
-        suppressed: Sequence[int] = (),
+        self, settings: Sampling, tokenizer: Tokenizer, prompt: Sequence[int] = ()
     ) -> None:
         self._settings = settings
         self._order = dict.fromkeys([*settings.order, *SAMPLERS])
@@ -43,7 +39,7 @@ class Sampler:
         self._earlier = np.array(prompt, np.intp)
         self.unknown_names: list[str] = []
         """Of the biases and bans, those that are no single token of this model."""
-        biases = dict.fromkeys(suppressed, -np.inf)
+        biases = dict.fromkeys(tokenizer.vocabulary.suppressed, -np.inf)
         for name, bias in (settings.logit_bias | dict.fromkeys(settings.banned, -np.inf)).items():
             if not (tokens := tokens_named(name, tokenizer)):
                 self.unknown_names.append(name)

@@ -37,6 +37,18 @@ def test_whole_old_turns_go_and_the_cut_seldom_moves():
     assert len(cuts) <= 5
 
 
+def test_a_huge_chat_is_never_rendered_whole():
+    rendered = []
+
+    def watched(conversation):
+        rendered.append(len(conversation.turns))
+        return render(conversation)
+
+    cuts = {fit(chat(20_000 + more), watched, CONTEXT, None)[1] for more in range(30)}
+    assert max(rendered) < 1300
+    assert len(cuts) <= 5
+
+
 def test_the_last_message_may_fill_the_context_but_not_pass_it():
     prompt, dropped = fit(chat(3, "q" * 950), render, CONTEXT, None)
     assert (len(prompt.ids), dropped) == (CONTEXT, 6)
