@@ -25,12 +25,12 @@ KERNEL(THREADS) convert_to_bytes(Input input, Destinations to) {
   begin_kernel();
   const u32 stage_groups = 4 * to.batch_size;
   for (int chunk = warp_index(); chunk < CHUNKS; chunk += THREADS / 32) {
-    ChunkQuantizer quantizer;
-    quantizer.load(input, blockIdx.x, chunk);
-    quantizer.store_squares(squares + chunk);
+    ChunkConverter converter;
+    converter.load(input, blockIdx.x, chunk);
+    converter.store_squares(squares + chunk);
     to.for_each([&](u64 batch, int row) {
       const u64 stage = batch * STAGES_IN_ROW + 2 * chunk;
-      quantizer.store_groups((ByteGroup*)input.converted + stage * stage_groups + 4 * row, stage_groups);
+      converter.store_groups((ByteGroup*)input.converted + stage * stage_groups + 4 * row, stage_groups);
     });
   }
   __syncthreads();

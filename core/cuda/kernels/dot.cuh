@@ -31,15 +31,16 @@ INLINE float add_dot(float sum, const Group& weights, const ByteGroup& x) {
   return add_scaled<Type>(sum, weights, x, dots[0], dots[1]);
 }
 
-// Unquantized weights meet unquantized activations.
-INLINE float add_float_dot(float sum, const FloatGroup& weights, const Input& input, int row,
-                           int column) {
+// Unquantized weights meet unquantized activations, of which load(to, i) gives four.
+template <class Load>
+INLINE float add_float_dot(float sum, const FloatGroup& weights, Load load) {
+  float parts[4] = {};
   UNROLL for (int i = 0; i < 32; i += 4) {
-    float x[4], unused = 0;
-    input.load(x, row, column + i, unused);
-    UNROLL for (int j = 0; j < 4; j++) sum = fmaf(weights.weights[i + j], x[j], sum);
+    float x[4];
+    load(x, i);
+    UNROLL for (int j = 0; j < 4; j++) parts[j] = fmaf(weights.weights[i + j], x[j], parts[j]);
   }
-  return sum;
+  return sum + ((parts[0] + parts[1]) + (parts[2] + parts[3]));
 }
 
 #if LEVEL >= 80

@@ -1,10 +1,10 @@
 // Needs: attention.cuh
-// The kernels before and after attention proper. A warp takes a token's cache head.
-// Grid: (tokens, runs of WARPS cache heads).
+// The kernels before and after attention proper. A warp takes one head.
 
 constexpr int WARPS = 4;
 
-// Stores a long step's keys and values, and prepares its queries if there is room for them.
+// Stores a long step's keys and values, and prepares its queries if the grid reaches them.
+// Grid: (tokens, runs of WARPS cache heads, the key, the value and each query of the group).
 KERNEL(32 * WARPS) prepare_heads(Attention attention, PreparedQueries queries) {
   __shared__ float all_work[WARPS][SIZE];
   let_next_kernel_start();
@@ -14,17 +14,15 @@ KERNEL(32 * WARPS) prepare_heads(Attention attention, PreparedQueries queries) {
   wait_for_earlier_kernels();
   if (cache_head >= attention.cache_heads) return;
   float* work = all_work[warp_index()];
-  if (attention.key) {
-    attention.store(true, work, head, cache_head, token, position);
-    attention.store(false, work, head, cache_head, token, position);
+  if (blockIdx.z < 2) {
+    if (attention.key) attention.store(blockIdx.z == 0, work, head, cache_head, token, position);
+    return;
   }
-  if (!queries.halves) return;
-  _Pragma("unroll 1") for (int row = token * GROUP; row < (token + 1) * GROUP; row++) {
-    const u64 place = (u64)cache_head * attention.tokens * GROUP + row;
-    const float factor =
-        attention.prepare_query(queries.halves + place * SIZE, work, head, cache_head, row, position);
-    if (lane_index() == 0) queries.factors[place] = factor;
-  }
+  const int row = token * GROUP + blockIdx.z - 2;
+  const u64 place = (u64)cache_head * attention.tokens * GROUP + row;
+  const float factor =
+      attention.prepare_query(queries.halves + place * SIZE, work, head, cache_head, row, position);
+  if (lane_index() == 0) queries.factors[place] = factor;
 }
 
 // A sum of mixed values is mixed too. Grid: (rows, runs of WARPS cache heads).

@@ -31,10 +31,15 @@ struct __align__(16) ByteGroup {
   float run_sums[2];
 };
 
+// The same for unquantized weights, padded so that a quad's groups fall in different banks.
+struct __align__(16) PlainGroup {
+  float values[32 + 4];
+};
+
 constexpr int GROUPS_IN_ROW = 8 * CHUNKS;
 
-// One lane's eight values of a chunk, which a warp quantizes together.
-struct ChunkQuantizer {
+// One lane's eight values of a chunk, which a warp converts together.
+struct ChunkConverter {
   float values[8];
   float squares;
 
@@ -47,6 +52,12 @@ struct ChunkQuantizer {
   INLINE void store_squares(float* total) const {
     const float sum = lanes_sum(squares);
     if (lane_index() == 0) *total = sum;
+  }
+
+  INLINE void store_groups(PlainGroup* groups) const {
+    float4* to = (float4*)groups[quad_index() % 2 * 4 + quad_index() / 2].values + 2 * lane_in_quad();
+    to[0] = make_float4(values[0], values[1], values[2], values[3]);
+    to[1] = make_float4(values[4], values[5], values[6], values[7]);
   }
 
   INLINE void store_groups(ByteGroup* groups, int second_groups_at = 4) const {

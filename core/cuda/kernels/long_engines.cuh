@@ -33,18 +33,17 @@ struct Engine {
   }
 
 #if LEVEL >= 90
-  // Four products run while the weights of the next four are decoded.
+  // Each product runs while the weights of the next are decoded.
   template <class FirstGroup, class SecondGroup>
   INLINE void add(const FirstGroup& first, const SecondGroup& second, const u8* stage) {
-    UNROLL for (int start = 0; start < 8; start += 4) {
-      u32 a[16];
-      UNROLL for (int j = 0; j < 4; j++) fragment(a + 4 * j, first, second, start + j);
-      UNROLL for (int i = 0; i < 16; i++) pin(a[i]);
+    UNROLL for (int j = 0; j < 8; j++) {
+      u32 a[4];
+      fragment(a, first, second, j);
+      UNROLL for (int i = 0; i < 4; i++) pin(a[i]);
       begin_wgmma();
-      UNROLL for (int j = 0; j < 4; j++)
-        wgmma<TOKENS>(sums, a + 4 * j, stage, place_in_stage(TOKENS, 0, 2 * (start + j)));
+      wgmma<TOKENS>(sums, a, stage, place_in_stage(TOKENS, 0, 2 * j));
       commit_wgmma();
-      wait_for_wgmma<1>();
+      wait_for_wgmma<2>();
     }
   }
 

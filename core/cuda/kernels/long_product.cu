@@ -89,7 +89,10 @@ INLINE void multiply(const Product& product, const u8* converted, int tile, Resu
   using Second = typename Product::Second;
   // A warp past the matrix's end must keep in step with the others, so it repeats the last tile.
   const auto weights = product.from_tile(min(tile, product.tiles() - 1));
+  // With few tokens, one chunk is done sooner than the next can come from memory.
+  constexpr u32 AHEAD = First::FLOAT ? 1 : TOKENS < 128 ? 3 : 0;
   auto next = weights.load(0, 0);
+  UNROLL for (u32 chunk = 1; chunk < AHEAD && chunk < CHUNKS; chunk++) weights.request(0, chunk);
   wait_for_earlier_kernels();
 
   const StageRing ring(converted);
@@ -97,7 +100,7 @@ INLINE void multiply(const Product& product, const u8* converted, int tile, Resu
   _Pragma("unroll 1") for (u32 chunk = 0; chunk < CHUNKS; chunk++) {
     const auto pieces = next;
     next = weights.load(0, min(chunk + 1, CHUNKS - 1u));
-    if (First::FLOAT && chunk + 1 < CHUNKS) weights.request(0, chunk + 1);
+    if (AHEAD && chunk + AHEAD < CHUNKS) weights.request(0, chunk + AHEAD);
     UNROLL for (int half = 0; half < 2; half++) {
       const auto first = First::decode(pieces.first, half);
       const auto second = Second::decode(pieces.second, half);

@@ -21,8 +21,9 @@ INLINE void wait_for_earlier_kernels() {
 #endif
 }
 
+// Without .nc, the assembler cannot delay a load until after wait_for_earlier_kernels.
 #if __CUDA_ARCH__ >= 700
-#define LOAD_ONCE "ld.global.nc.L1::no_allocate"
+#define LOAD_ONCE "ld.global.L1::no_allocate"
 #else
 #define LOAD_ONCE "ld.global.nc"
 #endif
@@ -75,6 +76,23 @@ INLINE void wait_for_copies() {
 #if LEVEL >= 80
   asm volatile("cp.async.wait_group %0;" ::"n"(STILL_PENDING) : "memory");
 #endif
+}
+
+// Counts a block in, from 0 up to `last` and round again. What the blocks wrote before they were
+// counted is visible afterwards.
+INLINE u32 count_in(u32* counter, u32 last) {
+  u32 before;
+#if LEVEL >= 70
+  asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+               : "=r"(before)
+               : "l"(counter), "r"(last)
+               : "memory");
+#else
+  __threadfence();
+  before = atomicInc(counter, last);
+  __threadfence();
+#endif
+  return before;
 }
 
 // sum + the dot product of four signed bytes

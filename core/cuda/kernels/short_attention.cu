@@ -88,9 +88,8 @@ struct Merged {
       UNROLL for (int i = 0; i < AT_ONCE; i++) {
         if (start + i >= COUNT || !is_filled(start + i)) continue;
         const PartialRow& part = parts[(start + i) * ROWS];
-        const float2 state = *(const float2*)&part.highest;
         loaded[i].sums = *(const float4*)(part.sums + element);
-        loaded[i].highest = state.x, loaded[i].total = state.y;
+        loaded[i].highest = part.highest, loaded[i].total = part.total;
       }
       UNROLL for (int i = 0; i < AT_ONCE; i++) highest = fmaxf(highest, loaded[i].highest);
       if (start > 0) shrink(fast_exp2(before - highest));
@@ -122,11 +121,7 @@ struct Merged {
 INLINE bool arrives_last(u32* counter, int blocks) {
   __shared__ bool last;
   __syncthreads();
-  if (threadIdx.x == 0) {
-    __threadfence();
-    last = atomicInc(counter, blocks - 1) == blocks - 1;
-    __threadfence();
-  }
+  if (threadIdx.x == 0) last = count_in(counter, blocks - 1) == blocks - 1;
   __syncthreads();
   return last;
 }
@@ -146,12 +141,10 @@ short_attention(Attention attention, PartialRow* split_rows, u32* counters, int 
   if (!share.has_keys_in(blockIdx.z)) return;
   int first = share.first_stretch_of(blockIdx.z) * STRETCH + warp_index() * SCAN_KEYS;
   share.request(attention, first);
-  share.request(attention, first + SPLITS * STRETCH);
   prepare_heads(attention, share, queries, warp_rows[warp_index()][0].sums, stores);
 
   Scan scan;
   for (; first <= share.newest; first += SPLITS * STRETCH) {
-    if (LEVEL >= 90) share.request(attention, first + 2 * SPLITS * STRETCH);
     scan.visit(attention, queries, share.run(attention, first));
   }
   scan.publish(warp_rows[warp_index()]);

@@ -1,34 +1,44 @@
 // Needs: product.cuh, dot.cuh, routing.cuh
 // Products for a few tokens, at the speed of memory.
-// Given: TOKENS (the most in a block), WARPS, BLOCKS (on a multiprocessor), AHEAD (units to
-// prefetch), CONVERTED (whether convert_to_bytes has run), ROUTED.
-// Grid: (runs of TOKENS tokens, or pairs if ROUTED; blocks of tiles).
+// Given: TOKENS (the most in a block), WARPS, BLOCKS (on a multiprocessor), SHARES (in a block),
+// CONVERTED, ANY_QUANTIZED, ROUTED.
+// Grid: (batches of TOKENS tokens, or pairs if ROUTED; blocks of tiles).
 //
-// A block's units are dealt to its warps in equal runs. That deal, and with it the order of every
-// sum, does not depend on the number of tokens.
+// A matrix is cut into *shares* of a few tiles, and a share's units into WARPS equal *runs*, each
+// summed by one warp. Those cuts, and so the order of every sum, ignore the number of tokens.
 
-// The block's tokens. It quantizes them itself if they fit, which saves a kernel.
+// The block's tokens. It converts them itself if they fit in shared memory, which saves a kernel.
+// If not, they are CONVERTED: bytes are read from that kernel's result, and floats from the input.
 struct BlockInput {
   Input input;
   int first_row, count;
-  ByteGroup* groups;
   float* squares;
+  ByteGroup* bytes;
+  PlainGroup* floats;
 
-  template <bool QUANTIZE>
-  INLINE void prepare() const {
-    if (CONVERTED || !(QUANTIZE || input.norm.weight)) return;
+  INLINE BlockInput(const Input& input, int first_row, int count, float* room)
+      : input(input), first_row(first_row), count(count), squares(room) {
+    bytes = (ByteGroup*)(squares + 4 * ceil_div(count * CHUNKS, 4));
+    floats = (PlainGroup*)(bytes + (ANY_QUANTIZED ? count * GROUPS_IN_ROW : 0));
+    if (CONVERTED) bytes = (ByteGroup*)input.converted + (u64)first_row * GROUPS_IN_ROW;
+  }
+
+  template <bool AS_BYTES, bool AS_FLOATS>
+  INLINE void convert() const {
+    if (CONVERTED) return;
     constexpr int AT_ONCE = TOKENS == 1 && CHUNKS <= WARPS ? 1 : 2;
     for (int first = uniform_warp_index(); first < count * CHUNKS; first += AT_ONCE * WARPS) {
-      ChunkQuantizer quantizers[AT_ONCE];
+      ChunkConverter converters[AT_ONCE];
       UNROLL for (int i = 0; i < AT_ONCE; i++) {
         const int item = min(first + i * WARPS, count * CHUNKS - 1);
-        quantizers[i].load(input, first_row + item / CHUNKS, item % CHUNKS);
+        converters[i].load(input, first_row + item / CHUNKS, item % CHUNKS);
       }
       UNROLL for (int i = 0; i < AT_ONCE; i++) {
         const int item = first + i * WARPS;
         if (item >= count * CHUNKS) break;
-        if (QUANTIZE) quantizers[i].store_groups(groups + 8 * item);
-        if (input.norm.weight) quantizers[i].store_squares(squares + item);
+        if (AS_BYTES) converters[i].store_groups(bytes + 8 * item);
+        if (AS_FLOATS) converters[i].store_groups(floats + 8 * item);
+        if (input.norm.weight) converters[i].store_squares(squares + item);
       }
     }
     __syncthreads();
@@ -39,18 +49,22 @@ struct BlockInput {
     return norm_factor(input.norm, squares + token * CHUNKS);
   }
 
-  INLINE const ByteGroup* group(int token, int chunk, int half) const {
-    return groups + token * GROUPS_IN_ROW + 8 * chunk + 4 * half + lane_in_quad();
+  static INLINE int place(int token, int chunk, int half) {
+    return token * GROUPS_IN_ROW + 8 * chunk + 4 * half + lane_in_quad();
   }
 
-  template <class Type, class Weights>
-  INLINE float add(float sum, const Weights& weights, int token, int chunk, int half) const {
-    if constexpr (Type::FLOAT) {
-      const int column = chunk * CHUNK + 64 * lane_in_quad() + 32 * half;
-      return add_float_dot(sum, weights, input, first_row + token, column);
-    } else {
-      return add_dot<Type>(sum, weights, *group(token, chunk, half));
-    }
+  template <class Type>
+  INLINE float add(float sum, const Group& weights, int token, int chunk, int half) const {
+    return add_dot<Type>(sum, weights, bytes[place(token, chunk, half)]);
+  }
+
+  template <class Type>
+  INLINE float add(float sum, const FloatGroup& weights, int token, int chunk, int half) const {
+    return add_float_dot(sum, weights, [&](float* to, int i) {
+      if (!CONVERTED) return load_four<32>(to, floats[place(token, chunk, half)].values, i);
+      float unused = 0;
+      input.load(to, first_row + token, chunk * CHUNK + 64 * lane_in_quad() + 32 * half + i, unused);
+    });
   }
 };
 
@@ -63,8 +77,8 @@ INLINE void add_chunk(float2* sums, const Pieces& pieces, const BlockInput& x, i
 #if LEVEL >= 80
       UNROLL for (int token = 0; token < TOKENS; token += 2)
         if (token == 0 || token < x.count)
-          add_four_dots<First, Second>(sums + token, first, second, x.group(token, chunk, half),
-                                       x.group(min(token + 1, x.count - 1), chunk, half));
+          add_four_dots<First, Second>(sums + token, first, second, x.bytes + x.place(token, chunk, half),
+                                       x.bytes + x.place(min(token + 1, x.count - 1), chunk, half));
 #endif
     } else {
       UNROLL for (int token = 0; token < TOKENS; token++)
@@ -76,30 +90,32 @@ INLINE void add_chunk(float2* sums, const Pieces& pieces, const BlockInput& x, i
   }
 }
 
-// What each warp has summed of each tile. The warps take the tiles in order, so tile + warp is
+// What each run has summed of each tile. The runs take the tiles in order, so tile + run is
 // different for every meeting of the two.
 struct PartialSums {
   float2* sums;
-  int count;
+  u32 count, share_tiles, run_length;
 
-  INLINE float2& at(int tile, int warp, int token, int row) const {
-    return sums[((tile + warp) * count + token) * BAND + row];
+  INLINE float2& at(u32 tile, u32 run, u32 token, u32 row) const {
+    return sums[((tile + run) * count + token) * BAND + row];
   }
 
-  INLINE void take(float2* lane_sums, int tile) const {
+  INLINE void take(float2* lane_sums, u32 tile, u32 run) const {
     UNROLL for (int token = 0; token < TOKENS; token++) {
       if (token >= count) break;
       const float2 sum = quad_sum(lane_sums[token]);
-      if (lane_in_quad() == 0) at(tile, warp_index(), token, quad_index()) = sum;
+      if (lane_in_quad() == 0) at(tile, run, token, quad_index()) = sum;
       lane_sums[token] = make_float2(0, 0);
     }
   }
 
-  INLINE float2 total(u32 tile, int token, int row, u32 units_per_warp) const {
+  INLINE float2 total(u32 tile, u32 token, u32 row) const {
+    const u32 share = SHARES == 1 ? 0 : tile / share_tiles;
+    const u32 first_unit = (tile - share * share_tiles) * CHUNKS;
     float2 sum = make_float2(0, 0);
-    const u32 end = (tile + 1) * CHUNKS;
-    for (u32 warp = tile * CHUNKS / units_per_warp; warp * units_per_warp < end; warp++) {
-      const float2 part = at(tile, warp, token, row);
+    UNROLL for (u32 run = 0; run < WARPS; run++) {
+      const bool met = run * run_length < first_unit + CHUNKS && (run + 1) * run_length > first_unit;
+      const float2 part = met ? at(tile, share * WARPS + run, token, row) : make_float2(0, 0);
       sum.x += part.x, sum.y += part.y;
     }
     return sum;
@@ -108,22 +124,21 @@ struct PartialSums {
 
 template <class Product>
 INLINE void multiply(const Product& product, const BlockInput& x, const PartialSums& partials,
-                     const float* residual, int first_token, int first_tile, int tiles) {
+                     const float* residual, int first_token, int first_tile, u32 tiles) {
   using First = typename Product::First;
   using Second = typename Product::Second;
   constexpr bool ONLY_FLOATS = First::FLOAT && Second::FLOAT;
-  const u32 units = tiles * CHUNKS, units_per_warp = (units + WARPS - 1) / WARPS;
-  const u32 begin = uniform_warp_index() * units_per_warp, end = min(begin + units_per_warp, units);
+  // A warp takes SHARES neighbouring runs.
+  const u32 first_run = uniform_warp_index() * SHARES, share = first_run / WARPS;
+  const u32 share_units = partials.share_tiles * CHUNKS, run_length = partials.run_length;
+  const u32 begin = share * share_units + first_run % WARPS * run_length;
+  const u32 end = min(begin + SHARES * run_length, min((share + 1) * share_units, tiles * CHUNKS));
   const auto weights = product.from_tile(first_tile);
   const auto load = [&](u32 unit) { return weights.load(unit / CHUNKS, unit % CHUNKS); };
-  const auto request = [&](u32 unit) {
-    if (unit < end) weights.request(unit / CHUNKS, unit % CHUNKS);
-  };
 
   // The weights depend on no earlier kernel, so memory stays busy while that one finishes.
-  auto pieces = load(min(begin, units - 1));
-  if (ONLY_FLOATS) request(begin);
-  UNROLL for (int ahead = 1; ahead <= AHEAD; ahead++) request(begin + ahead);
+  auto pieces = load(begin < end ? begin : 0);
+  if (ONLY_FLOATS && begin < end) weights.request(begin / CHUNKS, begin % CHUNKS);
   if (x.input.norm.weight && warp_index() == 0 && COLUMNS >= 4)
     prefetch(x.input.norm.weight, COLUMNS / 4 * 16);
   wait_for_earlier_kernels();
@@ -137,20 +152,21 @@ INLINE void multiply(const Product& product, const BlockInput& x, const PartialS
     return product.residuals(residual, first_token + token_of(item), row_of(item));
   };
   float2 residuals = residuals_of(threadIdx.x);
-  x.prepare<!ONLY_FLOATS>();
+  x.convert<!ONLY_FLOATS, First::FLOAT || Second::FLOAT>();
 
   float2 sums[TOKENS] = {};
   for (u32 unit = begin; unit < end; unit++) {
-    if (AHEAD) request(unit + 1 + AHEAD);
     add_chunk<First, Second>(sums, pieces, x, unit % CHUNKS);
     if (unit + 1 < end) pieces = load(unit + 1);
-    if (unit + 1 == end || (unit + 1) % CHUNKS == 0) partials.take(sums, unit / CHUNKS);
+    const bool in_second_run = SHARES > 1 && unit >= begin + run_length;
+    if (unit + 1 == end || unit + 1 == begin + run_length || (unit + 1) % CHUNKS == 0)
+      partials.take(sums, unit / CHUNKS, first_run + in_second_run);
   }
   __syncthreads();
 
   for (u32 item = threadIdx.x; tile_of(item) < tiles; item += 32 * WARPS) {
-    const float2 sum = partials.total(tile_of(item), token_of(item), item % BAND, units_per_warp);
     const int token = token_of(item);
+    const float2 sum = partials.total(tile_of(item), token, item % BAND);
     product.store(first_token + token, row_of(item), scaled(sum, x.factor(token)), residuals);
     residuals = residuals_of(item + 32 * WARPS);
   }
@@ -158,7 +174,8 @@ INLINE void multiply(const Product& product, const BlockInput& x, const PartialS
 
 KERNEL(32 * WARPS, BLOCKS)
 short_product(Linears linears, Input input, const float* residual, const float* scores, int tokens,
-              int tiles_per_block) {
+              int share_tiles) {
+  static_assert(SHARES <= 2);
   // The op's later kernels read the scores without waiting, so they start only once this has.
   if (ROUTED && GATED) wait_for_earlier_kernels();
   let_next_kernel_start();
@@ -166,16 +183,14 @@ short_product(Linears linears, Input input, const float* residual, const float* 
   const int count = TOKENS == 1 ? 1 : min(TOKENS, tokens - first_token);
   const int expert = ROUTED ? choose_experts(scores, blockIdx.x / USED)[blockIdx.x % USED] : 0;
 
-  const PartialSums partials = {(float2*)dynamic_shared, count};
-  float* squares = (float*)&partials.at(tiles_per_block, WARPS, 0, 0);
+  const int tiles = SHARES * share_tiles;
+  const PartialSums partials = {(float2*)dynamic_shared, (u32)count, (u32)share_tiles,
+                                (u32)ceil_div(share_tiles * CHUNKS, WARPS)};
   const int first_row = ROUTED && GATED ? first_token / USED : first_token;
-  ByteGroup* groups = CONVERTED ? (ByteGroup*)input.converted + (u64)first_row * GROUPS_IN_ROW
-                                : (ByteGroup*)(squares + 4 * ceil_div(count * CHUNKS, 4));
-  const BlockInput x = {input, first_row, count, groups, squares};
+  const BlockInput x(input, first_row, count, (float*)&partials.at(tiles, SHARES * WARPS, 0, 0));
 
   with_product(Types(), linears, blockIdx.y, expert, [&](const auto& product, int block) {
-    const int first_tile = block * tiles_per_block;
-    multiply(product, x, partials, residual, first_token, first_tile,
-             min(tiles_per_block, product.tiles() - first_tile));
+    multiply(product, x, partials, residual, first_token, block * tiles,
+             min(tiles, product.tiles() - block * tiles));
   });
 }

@@ -58,7 +58,7 @@ def _scanning(target: Target, op: ops.Attend, tokens: int) -> Launch:
     warps = 8 if size <= 128 else 4 if size <= 256 else 2
     rows_per_token = op.heads // op.cache.heads
     blocks_per_split = op.cache.heads * ceil_div(rows_per_token, rows)
-    places = target.card.multiprocessors * (1 if target.tier.overlaps else 2)
+    places = 2 * target.card.multiprocessors
     splits = min(max(places // blocks_per_split, 1), MOST_SPLITS) if short else 1
     return Launch(
         _module(target, op, "short_attention.cu", ROWS=rows, WARPS=warps, SPLITS=splits),
@@ -98,22 +98,21 @@ def _tiled(target: Target, op: ops.Attend, tokens: int, queries: Argument) -> La
 
 
 def attend(target: Target, op: ops.Attend, tokens: int) -> list[Launch]:
-    def for_heads(kernel: str, count: int, *more: Argument) -> Launch:
-        grid = (count, ceil_div(op.cache.heads, _HEAD_WARPS))
+    group, scratch = op.heads // op.cache.heads, target.scratch(op, tokens)
+    queries = (scratch["queries"], scratch["factors"])
+
+    def for_heads(kernel: str, rows: int, depth: int, *more: Argument) -> Launch:
+        grid = (rows, ceil_div(op.cache.heads, _HEAD_WARPS), depth)
         arguments = (_attention(target, op, tokens), *more)
         return Launch(_module(target, op, "heads.cu"), kernel, grid, 32 * _HEAD_WARPS, arguments)
 
     if tokens <= SHORT_STEP:
         launches = [_scanning(target, op, tokens)]
     elif target.tier.has_tensor_cores:
-        scratch = target.scratch(op, tokens)
-        queries = (scratch["queries"], scratch["factors"])
-        launches = [
-            for_heads("prepare_heads", tokens, queries),
-            _tiled(target, op, tokens, queries),
-        ]
+        prepare = for_heads("prepare_heads", tokens, 2 + group, queries)
+        launches = [prepare, _tiled(target, op, tokens, queries)]
     else:
-        launches = [for_heads("prepare_heads", tokens, (NULL, NULL)), _scanning(target, op, tokens)]
+        launches = [for_heads("prepare_heads", tokens, 2, queries), _scanning(target, op, tokens)]
     if target.layout.capacity.value_type is not WeightType.F16:
-        launches.append(for_heads("unmix_heads", tokens * op.heads // op.cache.heads))
+        launches.append(for_heads("unmix_heads", tokens * group, 1))
     return launches

@@ -1,14 +1,15 @@
 """The launches of each op."""
 
 from functools import singledispatchmethod
-from itertools import product
 
 from core import ops
 from core.backend import SHORT_STEP, round_up
 from core.cuda.formats import BAND, CHUNK, ceil_div, chunks
 from core.cuda.launch import NULL, Address, Argument, Launch
 from core.cuda.recording.attention import attend
-from core.cuda.recording.products import Product, Routing
+from core.cuda.recording.long_products import batch_size, is_long, long_launches
+from core.cuda.recording.products import PAIR_LISTS, Product, Routing
+from core.cuda.recording.short_products import short_launches
 from core.cuda.recording.target import Target
 from core.cuda.sizes import recurrent_matrix_bytes
 from core.cuda.source import Module
@@ -36,9 +37,13 @@ def needed_modules(target: Target) -> list[Module]:
         sizes = {min(size, segment.rows) for size in (*_USUAL_STEPS, segment.rows)}
         if any(op in target.memory.fetches for op in segment.ops):
             sizes = {size for size in sizes if size > SHORT_STEP}
-        for op, tokens in product(segment.ops, sizes):
-            launches += record(target, op, tokens)
+        for op in segment.ops:
+            launches += [launch for size in sizes for launch in record(target, op, size)]
     return list(dict.fromkeys(launch.module for launch in launches))
+
+
+def _multiply(product: Product) -> list[Launch]:
+    return long_launches(product) if is_long(product) else short_launches(product)
 
 
 class _Recorder:
@@ -61,7 +66,7 @@ class _Recorder:
     @launches.register
     def _project(self, op: ops.Project) -> list[Launch]:
         target = self._target
-        return Product(
+        product = Product(
             target,
             self._tokens,
             op.linears,
@@ -70,11 +75,12 @@ class _Recorder:
             target.scratch(op, self._tokens),
             op.norm,
             target.value(op.residual),
-        ).launches()
+        )
+        return _multiply(product)
 
     @launches.register
     def _gated_project(self, op: ops.GatedProject) -> list[Launch]:
-        return self._gated(op, self._target.value(op.out)).launches()
+        return _multiply(self._gated(op, self._target.value(op.out)))
 
     def _gated(
         self, op: ops.GatedProject | ops.Experts, out: Address, routing: Routing | None = None
@@ -96,9 +102,7 @@ class _Recorder:
         target, tokens = self._target, self._tokens
         scratch, scores = target.scratch(op, tokens), target.value(op.scores)
         hidden, results = scratch["hidden"], scratch["results"]
-        lists = tuple(
-            scratch[name] for name in ("counts", "pairs", "batch_at", "batches", "places")
-        )
+        lists = tuple(scratch[name] for name in PAIR_LISTS)
         routing = Routing(scores, op.scores.width, op.used, lists)
         gated = self._gated(op, hidden, routing)
         down = Product(target, tokens, (op.down,), hidden, (results,), scratch, routing=routing)
@@ -106,12 +110,12 @@ class _Recorder:
         module = target.module("experts.cu", EXPERTS=routing.experts, USED=op.used)
         listing = [
             Launch(module, "clear_pair_lists", (1,), _THREADS, (lists,)),
-            Launch(module, "list_pairs", (tokens,), _THREADS, (lists, scores, down.batch_size)),
+            Launch(module, "list_pairs", (tokens,), _THREADS, (lists, scores, batch_size(down))),
         ]
         arguments = (target.value(op.out), results, scores, target.value(op.residual), op.out.width)
         mix = Launch(module, "mix_experts", self._shares(op.out), _THREADS, arguments)
-        listed = gated.is_long or down.is_long
-        return [*(listing if listed else ()), *gated.launches(), *down.launches(), mix]
+        listed = is_long(gated) or is_long(down)
+        return [*(listing if listed else ()), *_multiply(gated), *_multiply(down), mix]
 
     @launches.register
     def _attend(self, op: ops.Attend) -> list[Launch]:

@@ -1,0 +1,113 @@
+"""Needs NVRTC, but no card. With --full, every kernel is compiled for every architecture."""
+
+import pytest
+
+from core import ops
+from core.backend import Capacity, Device, Segment
+from core.cuda.cards import Card
+from core.cuda.compiler import Compiler, compile_source
+from core.cuda.recording.recorder import needed_modules
+from core.cuda.recording.target import Target
+from core.cuda.sizes import MemoryMap
+from core.cuda.source import Module
+from core.errors import Cancelled, DeviceError
+from core.ops import Activation, Value
+from core.placement.arena import lay_out
+from core.progress import ignore_progress
+from core.synthetic import random_matrix, random_vector
+from core.weights import WEIGHT_TYPES, WeightType
+from tests.core.test_ops import ATTENTION, CACHES, attend, experts, linear, norm, project
+
+SMALL_MODULE = Module("elementwise.cu", 50)
+SAMPLED_TYPES = (WeightType.Q4_K, WeightType.IQ2_S)
+
+
+def pytest_generate_tests(metafunc):
+    full = metafunc.config.getoption("full")
+    variants = {
+        "capability": (50, 61, 75, 86, 89, 90, 120) if full else (50, 90),
+        "kind": WEIGHT_TYPES if full else SAMPLED_TYPES,
+        "attention": list(ATTENTION) if full else ["window-softcap"],
+        "stored": list(CACHES) if full else ["q8-q4"],
+    }
+    for name in variants.keys() & set(metafunc.fixturenames):
+        metafunc.parametrize(name, variants[name], ids=lambda each: getattr(each, "name", None))
+
+
+@pytest.fixture
+def compiled(capability, test_cache):
+    """The files that the ops' kernels come from, once all have compiled."""
+
+    def compile_for(*tried, types=()):
+        card = Card(capability, multiprocessors=1)
+        layout = lay_out(Device("cuda"), Capacity(256, 128, *types), [Segment(tried, 128)], ())
+        modules = needed_modules(Target(card, card.tiers[0], layout, MemoryMap(layout)))
+        cubins = Compiler(card.architecture, test_cache).cubins(modules, ignore_progress)
+        assert all(cubin.startswith(b"\x7fELF") for cubin in cubins.values())
+        return {module.file for module in cubins}
+
+    return compile_for
+
+
+def test_products_compile(compiled, kind, rng):
+    embed = ops.Embed(Value(256), random_matrix(kind, (16, 256), rng))
+    files = compiled(embed, project(embed.out, linear(kind, (16, 256), rng)))
+    assert files >= {"pack.cu", "embed.cu", "short_product.cu"}
+
+
+def test_attention_compiles(compiled, attention, rng):
+    assert compiled(*attend(rng, **ATTENTION[attention])) >= {"short_attention.cu", "heads.cu"}
+
+
+def test_quantized_attention_compiles(compiled, stored, rng):
+    attention, *types = CACHES[stored]
+    assert "short_attention.cu" in compiled(*attend(rng, **ATTENTION[attention]), types=types)
+
+
+def test_the_other_ops_compile(compiled, rng):
+    state = ops.RecurrentState(1, 2, 128, taps=4)
+    values = map(Value, (256, state.channels, 256, 2, 2))
+    vectors = (random_vector(shape, rng) for shape in ((state.channels, 4), 2, 2))
+    files = compiled(
+        ops.DeltaNet(*values, state, *vectors, norm(128, rng)),
+        ops.Softcap(Value(5), Value(5), 30.0),
+        experts(WeightType.MXFP4, WeightType.Q8_0, 96, 96, 4, 2, rng, Activation.CLAMPED_SILU),
+    )
+    assert files >= {"delta_net.cu", "elementwise.cu", "experts.cu", "long_product.cu"}
+
+
+def stages_of(folder):
+    stages = []
+    cubins = Compiler("sm_75", folder).cubins([SMALL_MODULE], lambda *each: stages.append(each))
+    assert cubins[SMALL_MODULE].startswith(b"\x7fELF")
+    return stages
+
+
+def test_a_kernel_is_compiled_once_unless_its_file_is_damaged(tmp_path):
+    folder = tmp_path / "田中 Željko"
+    assert stages_of(folder) == [("Compiling GPU kernels", 0, 1)]
+    assert stages_of(folder) == []
+    (cached,) = folder.glob("*/*.cubin")
+    whole = cached.read_bytes()
+    for damaged in (b"", whole[:-100], whole[:500] + b"wrong" + whole[505:]):
+        cached.write_bytes(damaged)
+        assert len(stages_of(folder)) == 1
+        assert stages_of(folder) == []
+
+
+def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
+    (tmp_path / "file").touch()
+    assert len(stages_of(tmp_path / "file")) == 1
+
+
+def test_compiling_can_be_cancelled(tmp_path):
+    def cancel(*progress):
+        raise Cancelled
+
+    with pytest.raises(Cancelled):
+        Compiler("sm_75", tmp_path).cubins([SMALL_MODULE], cancel)
+
+
+def test_a_card_that_the_compiler_does_not_know_is_named():
+    with pytest.raises(DeviceError, match="could not be compiled for sm_990"):
+        compile_source(SMALL_MODULE.source(), "sm_990")

@@ -1,0 +1,115 @@
+"""What is worked out on the host, before any card is involved."""
+
+import struct
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from core.backend import SHORT_STEP, Capacity, Device, Segment
+from core.cuda.cards import TIERS, Card
+from core.cuda.formats import packed_bytes
+from core.cuda.launch import Address, pack_argument
+from core.cuda.recording.recorder import record
+from core.cuda.recording.target import Target
+from core.cuda.sizes import MemoryMap, footprint
+from core.ops import Linear, Value
+from core.placement.arena import lay_out
+from core.weights import WEIGHT_TYPES, Tensor, WeightType, row_bytes
+from tests.core.test_ops import attend, project
+
+MIB = 1 << 20
+
+
+def shaped(kind, *shape):
+    """Sizes must be worked out without the data."""
+    return Tensor("shaped", kind, shape, None)
+
+
+def layout_of(*tried, capacity=Capacity(4096, 512)):  # noqa: B008
+    return lay_out(Device("cuda"), capacity, [Segment(tried, capacity.batch)], ())
+
+
+@pytest.mark.parametrize(
+    ("capability", "best", "count"),
+    [
+        (50, "maxwell", 1),
+        (60, "maxwell", 1),
+        (61, "pascal", 2),
+        (70, "pascal", 2),
+        (75, "turing", 3),
+        (89, "ampere", 4),
+        (90, "hopper", 6),
+        (120, "blackwell", 5),
+    ],
+)
+def test_a_card_runs_its_own_tier_and_the_older_ones(capability, best, count):
+    tiers = Card(capability, 1).tiers
+    assert (tiers[0].name, len(tiers)) == (best, count)
+
+
+def test_arguments_are_laid_out_as_c_structs():
+    packed = pack_argument((7, (Address(1 << 40), 0.5), True))
+    assert packed == struct.pack("<i4xQf4xi4x", 7, 1 << 40, 0.5, 1)
+
+
+@pytest.mark.parametrize("kind", WEIGHT_TYPES, ids=lambda kind: kind.name)
+def test_repacked_weights_take_little_more_than_the_file(kind):
+    growth = {WeightType.TQ1_0: 1.26, WeightType.IQ1_M: 1.08}.get(kind, 1.04)
+    assert 1 <= packed_bytes(shaped(kind, 64, 4096)) / (64 * row_bytes(kind, 4096)) <= growth
+
+
+def test_rows_are_not_padded_to_whole_chunks():
+    matrix = shaped(WeightType.MXFP4, 32, 2880, 2880)
+    assert packed_bytes(matrix) <= 1.005 * 32 * 2880 * row_bytes(matrix.type, 2880)
+
+
+def test_streamed_matrices_take_two_slots_in_place_of_their_own_room():
+    matrices = [shaped(WeightType.Q8_0, 16384, 4096) for _ in range(10)]
+    layout = layout_of(*(project(Value(4096), Linear(matrix)) for matrix in matrices))
+    kept, streamed = footprint(layout), footprint(replace(layout, streamed=frozenset(matrices)))
+    assert (kept.weights, streamed.weights) == (680 * MIB, 0)
+    assert 2 * 68 * MIB <= streamed.work - kept.work <= (2 * 68 + 64) * MIB
+
+
+def test_a_quantized_cache_is_smaller(rng):
+    (op,) = attend(rng, 32, 8, 128)
+    capacities = Capacity(32768, 512), Capacity(32768, 512, WeightType.Q8_0, WeightType.Q4_0)
+    sizes = [footprint(layout_of(op, capacity=capacity)).context for capacity in capacities]
+    assert sizes == [128 * MIB, 52 * MIB]
+
+
+def test_sizes_need_no_gpu_library():
+    code = "import sys, core.cuda.sizes; assert not {'cupy', 'cuda.bindings'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@given(
+    st.sampled_from(list(TIERS.values())),
+    st.integers(2, 200),
+    st.sampled_from([WeightType.F32, WeightType.Q8_0]),
+    st.lists(st.integers(1, 300_000), min_size=1, max_size=4),
+    st.integers(1, 2000),
+)
+def test_products_fit_the_card_and_short_steps_share_their_sums(tier, size, kind, rows, blocks):
+    width = 32 * blocks
+    op = project(Value(width), *(Linear(shaped(kind, count, width)) for count in rows))
+    layout = layout_of(op)
+    target = Target(Card(90, size), tier, layout, MemoryMap(layout))
+    launches = {tokens: record(target, op, tokens)[-1] for tokens in (*range(1, 10), 100, 512)}
+    assert all(each.shared_bytes <= tier.shared_bytes for each in launches.values())
+    assert all(each.grid[1] < 1 << 16 for each in launches.values())
+    share_tiles = {launches[tokens].arguments[-1] for tokens in range(1, SHORT_STEP + 1)}
+    assert len(share_tiles) == 1
+
+
+@pytest.mark.parametrize("tier", TIERS.values(), ids=list(TIERS))
+def test_attention_fits_the_card_at_every_head_size(tier, rng):
+    for size in range(16, 513, 16):
+        (op,) = attend(rng, 4, 2, size)
+        layout = layout_of(op)
+        launches = record(Target(Card(90, 20), tier, layout, MemoryMap(layout)), op, 512)
+        assert max(launch.shared_bytes for launch in launches) <= tier.shared_bytes
