@@ -59,12 +59,17 @@ def _counted(counts: dict[str, int]) -> str:
 
 
 def _read_text(name: str, data: bytes) -> tuple[str, str]:
-    import charset_normalizer
+    import chardet
 
-    match = charset_normalizer.from_bytes(data).best()
-    if match is None:
+    encoding = chardet.detect(data, max_bytes=LIMIT_BYTES, prefer_superset=True)["encoding"]
+    if encoding is None:
         raise AttachmentError(f"{name} is not text. Ingle reads text, code, CSV, PDF and DOCX.")
-    return str(match), ""
+    try:
+        return data.decode(encoding), ""
+    except UnicodeDecodeError as error:
+        raise AttachmentError(
+            f"{name} mixes encodings, or is damaged at byte {error.start:,}. Save it as UTF-8."
+        ) from error
 
 
 def _read_pdf(name: str, data: bytes) -> tuple[str, str]:

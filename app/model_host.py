@@ -9,6 +9,7 @@ from msgspec import Struct
 from app.engine_client import Engine, Job
 from app.stop import Stop
 from core import protocol
+from core.errors import DeviceError
 from core.options import LoadOptions
 
 _WAIT_SECONDS = 0.05
@@ -58,7 +59,23 @@ class ModelHost:
         Failures raise `IngleError`. Stopping ends a reply in `Finished` and raises `Cancelled`
         from anything else. Leaving the iteration early cancels the job.
         """
-        stop = stop or Stop()
+        try:
+            yield from self._run(model, work, stop or Stop())
+        except DeviceError:
+            # After a CUDA error, such as a card lost in sleep, only a new process can use the GPU.
+            self.unload()
+            raise
+
+    def unload(self) -> None:
+        """End the engine, which returns all of its memory. Its jobs raise `Cancelled`."""
+        with self._engine_lock:
+            engine, self._engine = self._engine, None
+        if engine:
+            engine.close()
+
+    def _run(
+        self, model: ModelChoice, work: protocol.Work | None, stop: Stop
+    ) -> Iterator[protocol.Event]:
         while not self._turn.acquire(timeout=_WAIT_SECONDS):
             stop.check()
             if progress := self.loading:
@@ -76,13 +93,6 @@ class ModelHost:
         finally:
             self._turn.release()
         yield from _events(job, stop)
-
-    def unload(self) -> None:
-        """End the engine, which returns all of its memory. Its jobs raise `Cancelled`."""
-        with self._engine_lock:
-            engine, self._engine = self._engine, None
-        if engine:
-            engine.close()
 
     def _running_engine(self) -> Engine:
         with self._engine_lock:

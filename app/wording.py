@@ -1,5 +1,7 @@
 """Numbers as people say them."""
 
+import math
+
 
 def size_in_words(size: float) -> str:
     if size >= 999.5e6:
@@ -18,3 +20,19 @@ def count_in_short(count: int) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def memory_in_words(size: float) -> str:
+    """In the binary units in which memory is sold, so that a 16 GB card has 16 GB."""
+    if size >= 1000 * 2**20:
+        return f"{size / 2**30:.1f}".removesuffix(".0") + " GB"
+    return f"{math.ceil(size / 2**20)} MB"
+
+
+def context_in_short(tokens: int) -> str:
+    """People call 8,192 and 32,768 tokens 8k and 32k."""
+    return f"{tokens // 1024}k" if tokens and tokens % 1024 == 0 else count_in_short(tokens)
+
+
+def speed_in_words(tokens_per_second: float) -> str:
+    return f"{tokens_per_second:,.{0 if tokens_per_second >= 10 else 1}f} tok/s"

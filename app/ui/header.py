@@ -4,14 +4,25 @@ from PySide6.QtCore import QSize, Qt, Signal
 from PySide6.QtGui import QPaintEvent, QResizeEvent
 from PySide6.QtWidgets import QSizePolicy, QWidget
 
+from app.models.offload import placement_in_words
 from app.ui.kit.controls import Action, Button, IconButton, paint_caret, without_mnemonics
+from app.ui.kit.feedback import progress_in_words
 from app.ui.kit.layout import STRETCH, row
 from app.ui.models.controller import ModelController
 from app.ui.models.picker import ModelPicker
-from app.ui.models.placement import PlacementSummary, chip_content
 
 HEIGHT = 56
 _BUTTON_PADDING = 44
+
+
+def _chip_content(models: ModelController) -> tuple[str, str]:
+    """Its words and its icon."""
+    if progress := models.host.loading:
+        return progress_in_words(progress), "hourglass-medium"
+    if loaded := models.loaded:
+        words = placement_in_words(loaded)
+        return words, "lightning" if "GPU" in words else "cpu"
+    return "Not loaded", "moon"
 
 
 class _ModelButton(Button):
@@ -49,7 +60,6 @@ class _ModelButton(Button):
 
 class Header(QWidget):
     models_wanted = Signal()
-    model_settings_wanted = Signal()
 
     def __init__(self, models: ModelController) -> None:
         super().__init__()
@@ -57,9 +67,10 @@ class Header(QWidget):
         self._in_chat = True
         self.sidebar_button = IconButton("Show or hide the chats (Ctrl+B)", None, "list")
         self.model_button = _ModelButton(self.open_picker)
-        self.chip = Button("", self._open_summary, look="chip")
+        self.chip = Button("", None, look="chip")
+        self._cancel = IconButton("Cancel loading (Esc)", models.unload, "x", 28)
         self.panel_button = IconButton("Chat settings (Ctrl+.)", None, "sliders-horizontal")
-        parts = (self.sidebar_button, self.model_button, self.chip, STRETCH)
+        parts = (self.sidebar_button, self.model_button, self.chip, self._cancel, STRETCH)
         self.setLayout(row(*parts, self.panel_button, spacing=4, margins=(12, 0, 12, 0)))
         self.setFixedHeight(HEIGHT)
         models.changed.connect(self._refresh)
@@ -73,17 +84,15 @@ class Header(QWidget):
         picker = ModelPicker(self, self._models, self.models_wanted.emit)
         picker.open_under(self.model_button if self._in_chat else self.sidebar_button)
 
-    def _open_summary(self) -> None:
-        PlacementSummary(self, self._models, self.model_settings_wanted.emit).open_under(self.chip)
-
     def _refresh(self) -> None:
         models, path = self._models, self._models.path
         parts = (models.name, models.entry.summary.type if models.entry else "")
         self.model_button.set_title(" · ".join(filter(None, parts)) or "Choose a model")
-        words, glyph = chip_content(models)
+        words, glyph = _chip_content(models)
         self.chip.set_text(words)
         self.chip.set_glyph(glyph)
         self.chip.setAccessibleName(f"Where the model runs: {words}")
         self.model_button.setVisible(self._in_chat)
         self.panel_button.setVisible(self._in_chat)
+        self._cancel.setVisible(self._in_chat and models.host.loading is not None)
         self.chip.setVisible(self._in_chat and path is not None)

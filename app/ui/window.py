@@ -5,7 +5,7 @@ from functools import partial
 
 from PySide6.QtCore import QSize, Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QKeyEvent, QKeySequence, QResizeEvent, QShortcut
-from PySide6.QtWidgets import QStackedLayout, QWidget
+from PySide6.QtWidgets import QDialog, QStackedLayout, QWidget
 
 from app.chats.records import ScrollPosition
 from app.chats.store import ChatStore
@@ -22,12 +22,14 @@ from app.ui.kit.layout import centered, column, frame, row
 from app.ui.kit.theme import theme
 from app.ui.models.controller import ModelController
 from app.ui.models.page import ModelsPage
+from app.ui.offload.dialog import OffloadDialog
 from app.ui.panel.view import ChatPanel
 from app.ui.rich_text.highlight import warm_up
 from app.ui.settings.dialog import SettingsDialog
 from app.ui.sidebar.view import Sidebar
 from app.ui.transfer import Transfer
 from app.ui.worker import Worker
+from core.errors import DeviceError, IngleError
 
 _WIDTH_FOR_BOTH_PANES = 1100
 _AFTER_FIRST_PAINT_MILLISECONDS = 100
@@ -75,11 +77,11 @@ class MainWindow(QWidget):
     def _connect(self) -> None:
         self.sidebar.chat_chosen.connect(self.open_chat)
         self.sidebar.models_button.clicked.connect(self.show_models)
-        self.sidebar.settings_button.clicked.connect(lambda: self.open_settings())
+        self.sidebar.settings_button.clicked.connect(self.open_settings)
         self.header.sidebar_button.clicked.connect(self.toggle_sidebar)
         self.header.panel_button.clicked.connect(self.toggle_panel)
         self.header.models_wanted.connect(self.show_models)
-        self.header.model_settings_wanted.connect(partial(self.open_settings, "Model"))
+        self.header.chip.clicked.connect(self.open_offload)
         self.models_page.picked.connect(self.show_chat)
         self.chats.model_wanted.connect(self.show_models)
         self.models.load_failed.connect(self._show_load_failure)
@@ -126,8 +128,11 @@ class MainWindow(QWidget):
         self._show_page(in_chat=False)
         self.models.rescan()
 
-    def open_settings(self, page: str = "General") -> None:
-        SettingsDialog(self, self.models, self.transfer, page).open()
+    def open_settings(self) -> None:
+        SettingsDialog(self, self.models, self.transfer).open()
+
+    def open_offload(self) -> None:
+        OffloadDialog(self, self.models, self.worker).open()
 
     def toggle_sidebar(self) -> None:
         self._panel_first = False
@@ -160,14 +165,17 @@ class MainWindow(QWidget):
         self.sidebar.setVisible(layout.sidebar and not (crowded and self._panel_first))
         self.panel.setVisible(panel and not (crowded and not self._panel_first))
 
-    def _show_load_failure(self, reason: str) -> None:
+    def _show_load_failure(self, error: IngleError) -> None:
         def choose() -> None:
             self.chat.notice.say("")
             self.header.open_picker()
 
+        steps: dict[str, Action] = {"Choose a model": choose}
+        if isinstance(error, DeviceError):
+            steps = {"Change where it runs": self.open_offload}
         # A reply that was waiting for this load reports the failure itself.
         if not self.chats.reply:
-            self.chat.notice.say(reason, {"Choose a model": choose}, problem=True)
+            self.chat.notice.say(str(error), steps, problem=True)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.key() == Qt.Key.Key_Escape:
@@ -186,6 +194,8 @@ class MainWindow(QWidget):
         self.chats.stop_all()
         self.models_page.cancel_downloads()
         self.transfer.stop()
+        for dialog in self.findChildren(QDialog):
+            dialog.reject()
         self.models.unload()
         self.worker.close()
         # A task that had not yet seen the stop may have started another engine.

@@ -42,6 +42,13 @@ class Script:
     def steps(self, work):
         if isinstance(work, protocol.CountTokens):
             return [protocol.Counted(len(work.text.split()))]
+        if isinstance(work, protocol.Bench):
+            return [protocol.Benched([1234.0], [56.0])]
+        if isinstance(work, protocol.CheckDevices):
+            check = protocol.DeviceCheck(
+                "cpu", ["avx2", "portable"], "portable", "Wrong sums.", 1e9
+            )
+            return [protocol.Progress("Checking", 1, 2), protocol.DevicesChecked([check])]
         if isinstance(work, protocol.Load):
             context = work.options.context or self.context
             loaded = protocol.Loaded(context, 32768, self.shares, True, self.sampling)
@@ -58,6 +65,12 @@ class _Engine:
         self.alive = True
         self._script = script
         self._cancelled = set()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.close()
 
     def submit(self, work):
         self._script.requests.append(work)

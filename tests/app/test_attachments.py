@@ -21,8 +21,11 @@ JAPANESE = "今日は良い天気ですね。\n東京へ旅行に行きたいと
         (RUSSIAN, "cp1251"),
         (JAPANESE, "shift_jis"),
         ("name;price\nÉclair;3 €\n\tend", "utf-8"),
-        ("é", "utf-8"),
+        ("a € b", "utf-8"),
+        ("It’s a “quoted” word – and £5.\n", "cp1252"),
+        ("plain\n" * 50_000 + "é", "utf-8"),
     ],
+    ids=lambda value: value[:10],
 )
 def test_text_reads_the_same_however_it_was_saved(tmp_path, text, encoding, line_end):
     path = tmp_path / "notes.csv"

@@ -7,7 +7,7 @@ import pytest
 from app.model_host import ModelChoice, ModelHost
 from app.stop import Stop
 from core import protocol
-from core.errors import Cancelled, EngineStoppedError, ModelFileError
+from core.errors import Cancelled, DeviceError, EngineStoppedError, ModelFileError
 from core.options import LoadOptions, Sampling
 from tests.app.scripted_engine import HOLD
 
@@ -30,6 +30,15 @@ def test_a_failed_load_leaves_nothing_loaded(script):
     with pytest.raises(ModelFileError, match="Cut short"):
         list(host.run(ModelChoice(Path("b.gguf")), WORK))
     assert (host.loaded, host.loading) == (None, None)
+
+
+def test_a_device_error_ends_the_engine_so_that_the_next_job_starts_afresh(script):
+    host = ModelHost()
+    script.say(protocol.Failed("DeviceError", "The card is gone."))
+    with pytest.raises(DeviceError):
+        list(host.run(MODEL, WORK))
+    assert host.engine_pid is None
+    assert isinstance(list(host.run(MODEL, WORK))[-1], protocol.Finished)
 
 
 def test_work_behind_another_threads_load_sees_its_progress_and_can_stop(script):

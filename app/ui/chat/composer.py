@@ -13,16 +13,11 @@ from app.ui.kit.dialogs import choose_paths
 from app.ui.kit.layout import STRETCH, column, row, set_state
 from app.ui.models.controller import ModelController
 from app.ui.worker import Worker
-from app.wording import count_in_short
+from app.wording import context_in_short, count_in_short
 
 
 def local_files(data: QMimeData) -> list[Path]:
     return [Path(url.toLocalFile()) for url in data.urls() if url.isLocalFile()]
-
-
-def _tokens_in_short(tokens: int) -> str:
-    """Contexts are powers of two, which people call 8k and 32k."""
-    return f"{tokens // 1024}k" if tokens and tokens % 1024 == 0 else count_in_short(tokens)
 
 
 class _DraftBox(MessageBox):
@@ -85,7 +80,7 @@ class Composer(QFrame):
 
     def show_usage(self, used: int, context: int | None) -> None:
         self.meter.setText(
-            f"{count_in_short(used)} / {_tokens_in_short(context)}" if context else ""
+            f"{count_in_short(used)} / {context_in_short(context)}" if context else ""
         )
 
     def choose_files(self) -> None:

@@ -85,8 +85,13 @@ class ChatController(QObject):
             self.chat.show(versions[number])
             self.branch_changed.emit()
 
-    def stop(self, chat_id: str | None = None) -> None:
-        if reply := self._replies.get(chat_id or self.chat.id):
+    def stop(self) -> None:
+        """Stop the open chat's reply, and the load that it may be waiting for."""
+        self.stop_in(self.chat.id)
+        self.models.cancel_loading()
+
+    def stop_in(self, chat_id: str) -> None:
+        if reply := self._replies.get(chat_id):
             reply.stop()
 
     def stop_all(self) -> None:

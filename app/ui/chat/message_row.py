@@ -13,6 +13,7 @@ from app.ui.kit.controls import Action, ElidedLabel, IconButton, label
 from app.ui.kit.feedback import Notice, ProgressLine
 from app.ui.kit.layout import STRETCH, column, frame, row, rule
 from app.ui.rich_text.views import CopyButton, MarkdownView, PlainView, TextView
+from app.wording import speed_in_words
 from core.protocol import Progress
 
 _BUBBLE_SHARE = 0.85
@@ -200,7 +201,7 @@ class ReplyRow(MessageRow):
         facts = (
             _ENDINGS.get(message.ending, ""),
             message.details.model,
-            f"{speed:.{0 if speed >= 10 else 1}f} tok/s" if speed else "",
+            speed_in_words(speed) if speed else "",
         )
         self.caption.setText(" · ".join(filter(None, facts)))
         self._explain()

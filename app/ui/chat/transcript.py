@@ -4,7 +4,7 @@ from bisect import bisect_right
 from itertools import accumulate, pairwise
 
 from PySide6.QtCore import QEvent, QSignalBlocker, Qt, Signal
-from PySide6.QtGui import QKeyEvent, QResizeEvent
+from PySide6.QtGui import QKeyEvent, QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QAbstractScrollArea, QApplication, QWidget
 
 from app.chats.records import Message, ScrollPosition
@@ -106,6 +106,9 @@ class Transcript(QAbstractScrollArea):
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._jump.move((self.width() - self._jump.width()) // 2, self.height() - 44)
+        self._arrange()
+
+    def showEvent(self, event: QShowEvent) -> None:
         self._arrange()
 
     def viewportEvent(self, event: QEvent) -> bool:

@@ -146,6 +146,8 @@ class ChatView(QWidget):
         self._show_model()
 
     def _show_model(self) -> None:
+        if self._models.host.loading:  # Whatever it said of the last load no longer holds.
+            self.notice.say("")
         self.composer.better.setVisible(bool(self._models.path and is_trial(self._models.path)))
         self._show_usage()
 

@@ -1,13 +1,15 @@
 """Labels, buttons and fields. Whatever text they are given is shown as it is."""
 
 import html
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 
-from PySide6.QtCore import QEvent, QPoint, QRect, QRectF, QSize, Qt
+from PySide6.QtCore import QEvent, QPoint, QRect, QRectF, QSize, Qt, Signal
 from PySide6.QtGui import QKeyEvent, QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QCheckBox,
     QComboBox,
+    QFrame,
     QLabel,
     QLineEdit,
     QMenu,
@@ -18,6 +20,7 @@ from PySide6.QtWidgets import (
 )
 
 from app.ui.kit.icons import icon, mark, paint_icon
+from app.ui.kit.layout import row
 from app.ui.kit.theme import theme
 
 Action = Callable[[], object]
@@ -174,6 +177,31 @@ class Switch(QCheckBox):
             painter.setPen(Qt.PenStyle.NoPen)
             painter.setBrush(color("surface"))
             painter.drawEllipse(QRectF(18 if self.isChecked() else 4, 4, 14, 14))
+
+
+class Segments(QFrame):
+    """A few choices side by side, of which one is on."""
+
+    chosen = Signal(str)
+
+    def __init__(self, values: Mapping[str, str]) -> None:
+        super().__init__()
+        self.setObjectName("segments")
+        self._buttons = {}
+        for text, value in values.items():
+            button = self._buttons[value] = Button(
+                text, partial(self.chosen.emit, value), look="segment"
+            )
+            button.setCheckable(True)
+            button.setAutoExclusive(True)
+        self.setLayout(row(*self._buttons.values(), spacing=2, margins=(2, 2, 2, 2)))
+
+    @property
+    def value(self) -> str | None:
+        return next((value for value, button in self._buttons.items() if button.isChecked()), None)
+
+    def show_value(self, value: str) -> None:
+        self._buttons[value].setChecked(True)
 
 
 def paint_caret(widget: QWidget) -> None:

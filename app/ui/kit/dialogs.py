@@ -21,7 +21,7 @@ class Dialog(QDialog):
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.setWindowTitle(title)
         self.setMinimumWidth(440)
-        buttons = row(STRETCH)
+        buttons = self.buttons = row(STRETCH)
         if dismiss:
             buttons.addWidget(Button(dismiss, self.reject, look="outline"))
         buttons.addWidget(Button(accept, self.accept, look="primary"))

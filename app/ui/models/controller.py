@@ -23,7 +23,7 @@ _ROOM_FOR_REPLY = 1024
 class ModelController(QObject):
     changed = Signal()
     library_changed = Signal()
-    load_failed = Signal(str)
+    load_failed = Signal(IngleError)
     noticed = Signal(str)
 
     def __init__(self, parent: QObject, settings: SettingsStore, worker: Worker) -> None:
@@ -108,7 +108,7 @@ class ModelController(QObject):
 
     def select(self, path: Path) -> None:
         if path != self.path:
-            self.stop_loading()
+            self.cancel_loading()
         self.settings.change(last_model=str(path))
         self.changed.emit()
         self.load()
@@ -146,7 +146,7 @@ class ModelController(QObject):
             self._preload = None
             if isinstance(outcome, IngleError):
                 self._declined = True
-                self.load_failed.emit(str(outcome))
+                self.load_failed.emit(outcome)
             elif isinstance(outcome, list):
                 if notices := [each.text for each in outcome if isinstance(each, protocol.Notice)]:
                     self.noticed.emit(" ".join(notices))
@@ -155,14 +155,14 @@ class ModelController(QObject):
 
         self.use(lambda: list(self.host.run(choice, stop=stop)), finish)
 
-    def stop_loading(self) -> None:
+    def cancel_loading(self) -> None:
         if self._preload:
+            self._declined = True
             self._preload.request()
             self._preload = None
 
     def unload(self) -> None:
-        self._declined = self._preload is not None
-        self.stop_loading()
+        self.cancel_loading()
         self.host.unload()
         self._look()
 

@@ -11,6 +11,7 @@ from app.ui.kit.dialogs import Popup, choose_paths
 from app.ui.kit.layout import STRETCH, column, row
 from app.ui.kit.row_list import Row, RowList
 from app.ui.models.controller import ModelController
+from core.errors import ModelFileError
 
 _VERDICT_COLORS = {"fits on GPU": "good", "too large": "danger", "cannot run": "danger"}
 _VISIBLE_ROWS = 6
@@ -89,7 +90,7 @@ class ModelList(QWidget):
 
     def _pick(self, chosen: Row) -> None:
         if chosen.dimmed:
-            self._models.load_failed.emit(chosen.detail)
+            self._models.load_failed.emit(ModelFileError(chosen.detail))
         else:
             self._models.select(Path(chosen.key))
         self.picked.emit()

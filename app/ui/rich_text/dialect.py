@@ -11,7 +11,7 @@ from markdown_it.rules_inline import StateInline
 # shell variable. That leaves "$5 and $10" and "$HOME/$PATH" alone.
 _INLINE_FORMULA = re.compile(
     r"\$\$([^$`]{1,2000})\$\$"
-    r"|\$(?![\s$])((?:[^$\n\\`]|\\.){1,500})(?<![\s/:])\$(?![A-Za-z0-9_{(])"
+    r"|\$(?![\s$]|\d[^$\\^_={]*\s[A-Za-z]{2})((?:[^$\n\\`]|\\.){1,500})(?<![\s/:])\$(?![A-Za-z0-9_{(])"
     r"|\\\((.{1,500}?)\\\)"
     r"|\\\[(?=[^\]]*[\\=^_+])(.{1,2000}?)\\\]",
     re.DOTALL,

@@ -8,6 +8,7 @@ from PySide6.QtCore import Qt, QUrl
 from PySide6.QtGui import QDesktopServices
 from PySide6.QtWidgets import QButtonGroup, QDialog, QFileDialog, QStackedLayout, QWidget
 
+from app.models.offload import PLACEMENT_FIELDS
 from app.paths import data_folder, models_folder
 from app.settings import Preferences
 from app.storage import backups
@@ -33,9 +34,7 @@ def _reveal(folder: str) -> None:
 
 
 class SettingsDialog(QDialog):
-    def __init__(
-        self, parent: QWidget, models: ModelController, transfer: Transfer, page: str = "General"
-    ) -> None:
+    def __init__(self, parent: QWidget, models: ModelController, transfer: Transfer) -> None:
         super().__init__(parent)
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.setWindowTitle("Settings")
@@ -59,8 +58,7 @@ class SettingsDialog(QDialog):
         self.setLayout(row(side, column(frame(self._pages), done, spacing=0), spacing=0))
         self._tabs.idClicked.connect(self._pages.setCurrentIndex)
         transfer.started.connect(self.accept)
-        tab = next(tab for tab in self._tabs.buttons() if tab.text() == page)
-        tab.click()
+        self._tabs.button(0).click()
         self.setFocus()
 
     def _add_page(self, title: str, glyph: str, parts: list[Part]) -> None:
@@ -87,17 +85,21 @@ class SettingsDialog(QDialog):
         models = self._models
         if not models.path:
             return [label("Choose a model first. Each keeps its own settings.", "muted")]
-        words = f"These are kept for {models.name}. It loads again with them when it is next used."
+        words = (
+            f"These are kept for {models.name}, and apply when it is next used. "
+            "For GPUs and the context, click the chip beside the model's name."
+        )
         pin = Switch("Keep loaded")
         pin.setChecked(models.model_settings.pinned)
         pin.toggled.connect(lambda on: models.change_settings(pinned=on))
         pin_words = column(
             label("Keep loaded"), label("However long it is idle.", "small"), spacing=2
         )
-        self.load_options = Form(LoadOptions, explained=True)
+        names = set(LoadOptions.__struct_fields__) - PLACEMENT_FIELDS
+        self.load_options = Form(LoadOptions, names, explained=True)
         self.load_options.show_values(models.model_settings.load)
         self.load_options.changed.connect(self._change_load_option)
-        reset = Button("Reset to automatic", self._reset_load_options, look="outline")
+        reset = Button("Reset all, GPUs and context too", self._reset_load_options, look="outline")
         return [
             label(words, "muted", wrap=True),
             row(pin_words, STRETCH, pin),

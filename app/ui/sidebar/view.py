@@ -184,7 +184,7 @@ class Sidebar(QFrame):
             if was_open:
                 self.chat_chosen.emit(chat.id, None)
 
-        self._chats.stop(chat.id)
+        self._chats.stop_in(chat.id)
         self._change(chat, deleted=time.time())
         if was_open:
             self.chat_chosen.emit(None, None)

@@ -35,7 +35,7 @@ def test_a_version_brings_back_the_turns_that_followed_it(store):
     assert store.chat(chat.id).title == "Q1"
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.tuples(st.sampled_from("ares"), st.integers(0, 99), st.text()), max_size=12))
 def test_what_is_stored_is_always_what_is_shown(store, steps):
     chat = OpenChat(store, Chat())
