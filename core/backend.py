@@ -4,11 +4,11 @@ A back end is a package with two entry points: `sizes.footprint(layout)`, free o
 and a module `backend` with `tiers(device)`, best first, and a class that follows `Backend`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -118,7 +118,7 @@ class Step:
     position: int = 0
     """Of the first token. A cache's later slots may hold anything, NaN included."""
     tokens: Sequence[int] = ()
-    """For `Embed`."""
+    """For `Embed`. After a `Drawer.draw`, none stands for the drawn one."""
     first_row: int = 0
     """For `Pick`."""
 
@@ -139,11 +139,40 @@ class Backend(Protocol):
 
     def wait(self) -> None: ...
 
-    def save(self, state: State) -> Bytes:
-        """A copy, in the back end's own arrangement."""
+    def save(self, state: State, slots: range | None = None) -> Bytes:
+        """A copy, in the back end's own arrangement. With `slots`, it holds those of a cache and
+        nothing of the others, and fits a cache with any number of slots."""
 
-    def restore(self, state: State, saved: Bytes | None) -> None:
-        """None sets it to zeros."""
+    def restore(self, state: State, saved: Bytes | None, slots: range | None = None) -> None:
+        """None sets all of it to zeros."""
 
     def close(self) -> None:
         """Free the memory and end the threads."""
+
+
+MOST_DRAWN_CANDIDATES = 128
+MOST_DRAWN_BANS = 64
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """The default sampler chain, as `core.sampling` defines it: top-k, top-p, min-p, temperature."""
+
+    vocabulary: int
+    """Logits past this many are padding."""
+    banned: tuple[int, ...]
+    top_k: int
+    """From 1 to `MOST_DRAWN_CANDIDATES`."""
+    top_p: float
+    min_p: float
+    temperature: float
+
+
+@runtime_checkable
+class Drawer(Protocol):
+    """A back end that can choose a token and go on with it, without waiting for the host."""
+
+    def draw(self, logits: Value, drawing: Drawing, uniform: float) -> Callable[[], int | None]:
+        """Queue a draw from the first row: the candidate, in the order of their ids, at which the
+        running sum of chances passes `uniform`. The result waits for this draw alone, and gives
+        its token, or None if the highest logit is not finite. Two may be outstanding."""

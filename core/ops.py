@@ -82,7 +82,11 @@ class KeyValueCache:
 
 @node
 class RecurrentState:
-    """A float32 matrix for each value head, and the convolution's last inputs. Starts as zeros."""
+    """A float32 matrix for each value head, and the convolution's last inputs. Starts as zeros.
+
+    After a short step, the next may start anywhere from that step's position to its end, and the
+    tokens past that are then as if never read.
+    """
 
     key_heads: int
     value_heads: int

@@ -102,7 +102,9 @@ class Reference:
     ) -> None:
         self._cache_types = (key_type, value_type)
         self.values: dict[ops.Value, Array] = {}
-        self._states: dict[ops.State, list[Array]] = defaultdict(list)
+        self._moments: dict[ops.RecurrentState, dict[int, list[Array]]] = defaultdict(dict)
+        """What each recurrent state was at every position of its last step."""
+        self._states: dict[ops.KeyValueCache, list[Array]] = defaultdict(list)
 
     def run(self, op: ops.Op, step: Step) -> None:
         results = self._compute(op, step)
@@ -200,10 +202,11 @@ class Reference:
     @_compute.register
     def _delta_net(self, op: ops.DeltaNet, step: Step) -> Array:
         state, size = op.state, op.state.head_size
-        earlier, matrices = self._states[state] or (
+        earlier, matrices = self._moments[state].get(step.position) or (
             np.zeros((state.taps - 1, state.channels)),
             np.zeros((state.value_heads, size, size)),
         )
+        moments = self._moments[state] = {step.position: [earlier, matrices]}
         history = np.concatenate([earlier, self.values[op.mixed]])
         windows = np.lib.stride_tricks.sliding_window_view(history, state.taps, axis=0)
         mixed = (windows * exact(op.convolution)).sum(-1).reshape(step.count, -1, size)
@@ -223,7 +226,7 @@ class Reference:
             correction = (values[t] - recalled) * rates[t, :, None]
             matrices += keys[t, :, :, None] * correction[:, None, :]
             y[t] = np.einsum("hk,hkv->hv", queries[t], matrices) / np.sqrt(size)
-        self._states[state] = [history[step.count :], matrices]
+            moments[step.position + t + 1] = [history[t + 1 : t + state.taps], matrices]
         y = normalize(op.norm, y).reshape(step.count, -1)
         return activate(ops.Activation.SILU, self.values[op.gate], y)
 

@@ -351,6 +351,22 @@ def test_attention_past_half_precision(trial, rng):
     check(trial(op), rng, (30, 1, 4), alter=huge)
 
 
+def test_saved_slots_hold_nothing_else_and_fit_another_cache(trial, stored, rng):
+    attention, *types = CACHES[stored]
+    tried = attend(rng, **ATTENTION[attention] | {"window": None})
+    cache, parts = tried[0].cache, (range(37), range(37, 101))
+    first, second = trial(*tried, types=types), trial(*tried, types=types, context=256)
+    check(first, rng, (101,))
+    saved = [first.backend.save(cache, slots) for slots in parts]
+    given = first.random_inputs(5, rng)
+    wanted = first.run(Step(5, 101), given)
+    for slots, data in zip(parts, saved, strict=True):
+        np.testing.assert_array_equal(first.backend.save(cache, slots), data)
+        second.backend.restore(cache, data, slots)
+    for value, got in second.run(Step(5, 101), given).items():
+        np.testing.assert_array_equal(got, wanted[value])
+
+
 def test_a_saved_cache_comes_back(trial, rng):
     (op,) = attend(rng, 4, 2, 64)
     attending = trial(op)
@@ -379,6 +395,10 @@ def test_delta_net(trial, rng, key_heads, value_heads, size):
         )
     )
     check(recurrent, rng)
-    check_short_steps_agree(recurrent, rng, position=sum(STEP_SIZES))
+    position = sum(STEP_SIZES)
+    for count, kept in ((8, 3), (5, 0), (1, 0), (1, 1), (8, 8), (4, 1), (20, 20), (2, 1), (8, 7)):
+        check(recurrent, rng, (count,), position)
+        position += kept
+    check_short_steps_agree(recurrent, rng, position)
     recurrent.backend.restore(state, None)
     assert not recurrent.backend.save(state).any()
