@@ -91,7 +91,10 @@ class OpenChat:
     def _add(self, first: Message, *rest: Message) -> Message:
         messages = [replace(first, chosen=self.tree.next_choice(first.parent)), *rest]
         chat = Chat(id=self.id, title=title_from(first), settings=self.settings)
-        self.store.add(WholeChat(chat, messages))
+        with self.store.database.writing():
+            self.store.add(WholeChat(chat, messages))
+            # What is written in a chat in the bin must not be erased with the bin.
+            self.store.change(self.id, deleted=None)
         for message in messages:
             self.tree.put(message)
         return messages[-1]

@@ -21,13 +21,15 @@ from app.ui.kit.theme import theme
 from app.ui.window import MainWindow
 from core.errors import IngleError
 
-# How long a busy worker thread may keep the window's thread waiting each time it calls Python.
-_SWITCH_SECONDS = 0.0005
+
+def share_the_interpreter() -> None:
+    """Each call from Qt into Python waits this long for a busy worker thread, not 5 ms."""
+    sys.setswitchinterval(0.0005)
 
 
 def run_window(model: Path | None) -> int:
     _require_display()
-    sys.setswitchinterval(_SWITCH_SECONDS)
+    share_the_interpreter()
     application = QApplication.instance() or QApplication(["ingle"])
     application.setApplicationName("Ingle")
     lock = QLockFile(str(data_folder() / "window.lock"))

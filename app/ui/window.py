@@ -85,7 +85,7 @@ class MainWindow(QWidget):
         self.models_page.picked.connect(self.show_chat)
         self.chats.model_wanted.connect(self.show_models)
         self.models.load_failed.connect(self._show_load_failure)
-        self.models.noticed.connect(self.chat.notice.say)
+        self.models.noticed.connect(self.chat.model_notice.say)
 
     def _add_shortcuts(self) -> None:
         shortcuts: dict[str, Action] = {
@@ -167,7 +167,7 @@ class MainWindow(QWidget):
 
     def _show_load_failure(self, error: IngleError) -> None:
         def choose() -> None:
-            self.chat.notice.say("")
+            self.chat.model_notice.say("")
             self.header.open_picker()
 
         steps: dict[str, Action] = {"Choose a model": choose}
@@ -175,7 +175,7 @@ class MainWindow(QWidget):
             steps = {"Change where it runs": self.open_offload}
         # A reply that was waiting for this load reports the failure itself.
         if not self.chats.reply:
-            self.chat.notice.say(str(error), steps, problem=True)
+            self.chat.model_notice.say(str(error), steps, problem=True)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.key() == Qt.Key.Key_Escape:

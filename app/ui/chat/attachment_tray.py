@@ -15,7 +15,7 @@ from app.ui.models.controller import ModelController
 from app.ui.worker import Worker
 from app.wording import plural
 from core import protocol
-from core.errors import IngleError
+from core.errors import Cancelled, IngleError
 
 # Far more than any context holds, and still quick to count.
 _COUNTED_CHARACTERS = 2_000_000
@@ -101,6 +101,8 @@ class AttachmentTray(QWidget):
         if isinstance(events, list):
             self._counts[key] = events[-1].tokens
             self._show(self.attachments)
+        elif isinstance(events, Cancelled):
+            self._counts.pop(key, None)
 
     def _show(self, attachments: tuple[Attachment, ...]) -> None:
         self.attachments = attachments

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from PySide6.QtCore import QMimeData, Qt, Signal
-from PySide6.QtGui import QMouseEvent
+from PySide6.QtGui import QKeyEvent, QMouseEvent
 from PySide6.QtWidgets import QApplication, QFileDialog, QFrame, QWidget
 
 from app.ui.chat.attachment_tray import AttachmentTray
@@ -15,6 +15,8 @@ from app.ui.models.controller import ModelController
 from app.ui.worker import Worker
 from app.wording import context_in_short, count_in_short
 
+PAGE_KEYS = (Qt.Key.Key_PageUp, Qt.Key.Key_PageDown)
+
 
 def local_files(data: QMimeData) -> list[Path]:
     return [Path(url.toLocalFile()) for url in data.urls() if url.isLocalFile()]
@@ -25,6 +27,12 @@ class _DraftBox(MessageBox):
         super().__init__("Message", most_lines=8)
         self.setPlaceholderText("Write a message…")
         self._tray = tray
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() in PAGE_KEYS and not self.verticalScrollBar().isVisible():
+            event.ignore()
+        else:
+            super().keyPressEvent(event)
 
     def canInsertFromMimeData(self, data: QMimeData) -> bool:
         return bool(local_files(data)) or data.hasImage() or super().canInsertFromMimeData(data)

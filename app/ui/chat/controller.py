@@ -1,5 +1,6 @@
 """Turns what the user does in a chat into changes of its tree, and into replies."""
 
+import time
 from functools import partial
 
 from PySide6.QtCore import QObject, QTimer, Signal
@@ -13,6 +14,8 @@ from core.errors import ContextError
 
 # The engine wants every core, and text that moves faster than this cannot be read anyway.
 _REDRAW_MILLISECONDS = 50
+_REDRAW_SHARE = 0.1
+"""The most of its time that the window spends on a reply, even on one huge paragraph."""
 
 
 class ChatController(QObject):
@@ -126,7 +129,10 @@ class ChatController(QObject):
 
     def _stream(self) -> None:
         if self.reply:
+            start = time.monotonic()
             self.streamed.emit()
+            spent = round((time.monotonic() - start) * 1000)
+            self._redraw.setInterval(max(_REDRAW_MILLISECONDS, round(spent / _REDRAW_SHARE)))
 
     def _finish(self, reply: Reply, fresh: bool, failure: Exception | None) -> None:
         del self._replies[reply.chat.id]

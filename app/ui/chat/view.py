@@ -4,13 +4,13 @@ from functools import partial
 from itertools import chain
 
 from PySide6.QtCore import Qt, QTimer
-from PySide6.QtGui import QDragEnterEvent, QDragLeaveEvent, QDropEvent
+from PySide6.QtGui import QDragEnterEvent, QDragLeaveEvent, QDropEvent, QKeyEvent
 from PySide6.QtWidgets import QStackedLayout, QWidget
 
 from app.chats.records import Message
 from app.chats.reply import text_for_model
 from app.models.starters import is_trial
-from app.ui.chat.composer import Composer, local_files
+from app.ui.chat.composer import PAGE_KEYS, Composer, local_files
 from app.ui.chat.controller import ChatController
 from app.ui.chat.transcript import Transcript
 from app.ui.kit.controls import Action, label, logo
@@ -44,11 +44,12 @@ class ChatView(QWidget):
         self.transcript = Transcript(chats)
         self.composer = Composer(chats.models, worker)
         self.notice = Notice(closable=True)
+        self.model_notice = Notice(closable=True)
         self.overflow = Notice()
         self._pages = QStackedLayout()
         self._pages.addWidget(_greeting())
         self._pages.addWidget(self.transcript)
-        below = frame(column(self.notice, self.overflow, self.composer))
+        below = frame(column(self.model_notice, self.notice, self.overflow, self.composer))
         layout = column(frame(self._pages), centered(below, bottom=20), spacing=0)
         layout.setStretch(0, 1)
         self.setLayout(layout)
@@ -95,6 +96,17 @@ class ChatView(QWidget):
             key, text=self.composer.box.text, scroll=self.transcript.position
         )
         self._models.settings.change_layout(chat=key or None)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        """Wherever the focus is in the chat, typing writes and the page keys scroll."""
+        box = self.composer.box
+        if event.key() in PAGE_KEYS:
+            self.transcript.keyPressEvent(event)
+        elif event.text().strip() and event.text().isprintable() and not box.hasFocus():
+            box.setFocus()
+            box.keyPressEvent(event)
+        else:
+            super().keyPressEvent(event)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         if local_files(event.mimeData()):
@@ -147,7 +159,7 @@ class ChatView(QWidget):
 
     def _show_model(self) -> None:
         if self._models.host.loading:  # Whatever it said of the last load no longer holds.
-            self.notice.say("")
+            self.model_notice.say("")
         self.composer.better.setVisible(bool(self._models.path and is_trial(self._models.path)))
         self._show_usage()
 

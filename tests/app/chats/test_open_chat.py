@@ -35,6 +35,12 @@ def test_a_version_brings_back_the_turns_that_followed_it(store):
     assert store.chat(chat.id).title == "Q1"
 
 
+def test_writing_in_a_chat_takes_it_out_of_the_bin(store):
+    OpenChat(store, add_chat(store, "Q", "A", deleted=1.0)).ask("More")
+    store.empty_bin()
+    assert len(store.chats()) == 1
+
+
 @settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.tuples(st.sampled_from("ares"), st.integers(0, 99), st.text()), max_size=12))
 def test_what_is_stored_is_always_what_is_shown(store, steps):

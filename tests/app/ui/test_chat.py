@@ -257,3 +257,15 @@ def test_files_past_the_context_are_named_before_sending(chatting, user_folder):
     assert 5000 < tray.tokens < 7000
     assert tray.attachments[0].unseen.startswith("the last")
     assert not chatting.window.chat.overflow.text
+
+
+def test_typing_and_paging_work_wherever_the_focus_is(chatting, script):
+    script.say("A line.\n\n" * 60)
+    chatting.ask("Go")
+    bar = chatting.transcript.verticalScrollBar()
+    chatting.press(Key.Key_PageUp)
+    assert bar.value() == bar.maximum() - bar.pageStep()
+    chatting.press(Key.Key_Up, Qt.KeyboardModifier.AltModifier)
+    assert chatting.row().view.hasFocus()
+    chatting.type("a b")
+    assert chatting.box.text == "a b"

@@ -68,8 +68,8 @@ def test_a_bad_model_file_gets_a_plain_message(user, user_folder, content, cause
     user.window.models.open_file(path)
     user.window.show_chat()
     user.settle()
-    assert "bad.gguf" in user.window.chat.notice.text
-    assert cause in user.window.chat.notice.text
+    assert "bad.gguf" in user.window.chat.model_notice.text
+    assert cause in user.window.chat.model_notice.text
 
 
 def test_the_picker_switches_model_midway_and_unloads(chatting, script, small_model):
