@@ -2,11 +2,11 @@
 
 import time
 import uuid
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
-Changes = dict[str, float | int | str | bool | None]
+Changes = dict[str, Any]
 """The fields of a settings struct that the user has set, by name."""
 
 Ending = Literal["stop", "length", "context", "cancelled", "failed", "interrupted", "writing"]

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from app.chats.open_chat import OpenChat
-from app.chats.records import Changes, Ending, Message
+from app.chats.records import Changes, ChatSettings, Ending, Message
 from app.model_host import ModelChoice, ModelHost
 from app.settings import with_changes
 from app.stop import Stop
@@ -28,6 +28,20 @@ def text_for_model(message: Message) -> str:
     return "\n\n".join(filter(None, [*documents, message.text]))
 
 
+def _with_content(messages: list[Message]) -> list[Message]:
+    """A reply may have been stopped before its answer began."""
+    return [message for message in messages if message.text or message.attachments]
+
+
+def conversation_of(lineage: list[Message], settings: ChatSettings) -> Conversation:
+    """`lineage` ends in a reply, which is the last turn if any of it has been written."""
+    *history, reply = lineage
+    messages = _with_content(history) + [reply] * bool(reply.text or reply.reasoning)
+    turns = [Turn("system", settings.system_prompt)] * bool(settings.system_prompt.strip())
+    turns += [Turn(each.role, text_for_model(each), each.reasoning) for each in messages]
+    return Conversation(tuple(turns), settings.thinking)
+
+
 class Reply:
     """`write` runs on a worker thread; any other may read the attributes and call the rest.
 
@@ -41,11 +55,7 @@ class Reply:
         """What the engine is doing, until the first text comes."""
         self.error: IngleError | None = None
         self._settings = chat.settings
-        self._history = [
-            turn
-            for turn in chat.tree.lineage(message)[:-1]
-            if turn.text or turn.attachments  # A reply may have been stopped before its answer.
-        ]
+        self._history = _with_content(chat.tree.lineage(message)[:-1])
         self._stop = Stop()
         self._stopped = False
         self._hurried = False
@@ -88,7 +98,9 @@ class Reply:
     def _generate(
         self, host: ModelHost, model: ModelChoice, sampling: Sampling, thinking: bool
     ) -> Ending:
-        finished = self._run(host, model, protocol.Generate(self._conversation(thinking), sampling))
+        settings = replace(self._settings, thinking=thinking)
+        prompt = conversation_of([*self._history, self.message], settings)
+        finished = self._run(host, model, protocol.Generate(prompt, sampling))
         assert isinstance(finished, protocol.Finished)
         used = self.message.details.context_tokens + len(finished.ids)
         self._note(context_tokens=used, tokens_per_second=round(finished.generate_tps, 1))
@@ -112,14 +124,6 @@ class Reply:
                     case protocol.Text():
                         self._append(event)
         return event
-
-    def _conversation(self, thinking: bool) -> Conversation:
-        prompt = self._settings.system_prompt
-        turns = [Turn("system", prompt)] if prompt.strip() else []
-        turns += [Turn(turn.role, text_for_model(turn), turn.reasoning) for turn in self._history]
-        if self.message.text or self.message.reasoning:
-            turns.append(Turn("assistant", self.message.text, self.message.reasoning))
-        return Conversation(tuple(turns), thinking)
 
     def _append(self, piece: protocol.Text) -> None:
         now = time.monotonic()

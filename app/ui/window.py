@@ -26,6 +26,7 @@ from app.ui.offload.dialog import OffloadDialog
 from app.ui.panel.view import ChatPanel
 from app.ui.rich_text.highlight import warm_up
 from app.ui.settings.dialog import SettingsDialog
+from app.ui.settings.model_text import ask_for_pre_tokenizer
 from app.ui.sidebar.view import Sidebar
 from app.ui.transfer import Transfer
 from app.ui.worker import Worker
@@ -173,9 +174,11 @@ class MainWindow(QWidget):
         steps: dict[str, Action] = {"Choose a model": choose}
         if isinstance(error, DeviceError):
             steps = {"Change where it runs": self.open_offload}
-        # A reply that was waiting for this load reports the failure itself.
-        if not self.chats.reply:
-            self.chat.model_notice.say(str(error), steps, problem=True)
+        elif "Pre-tokenizer setting" in str(error):
+            steps = {"Choose a pre-tokenizer": partial(ask_for_pre_tokenizer, self, self.models)}
+        elif self.chats.reply:
+            return  # The reply that was waiting for this load reports the failure itself.
+        self.chat.model_notice.say(str(error), steps, problem=True)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.key() == Qt.Key.Key_Escape:

@@ -1,5 +1,6 @@
 """Stands in for the engine process where a test must decide what is said, and when."""
 
+import re
 import threading
 import time
 from collections import deque
@@ -49,9 +50,14 @@ class Script:
                 "cpu", ["avx2", "portable"], "portable", "Wrong sums.", 1e9
             )
             return [protocol.Progress("Checking", 1, 2), protocol.DevicesChecked([check])]
+        if isinstance(work, protocol.Explain):
+            words = re.findall(r"\s*\S+", work.conversation.turns[-1].text)
+            others = [(" instead", 0.4), ("", 0.1)]
+            return [protocol.Explained([protocol.TokenChance(w, 0.3, others) for w in words])]
         if isinstance(work, protocol.Load):
             context = work.options.context or self.context
-            loaded = protocol.Loaded(context, 32768, self.shares, True, self.sampling)
+            template = work.options.template or "{{ messages }}"
+            loaded = protocol.Loaded(context, 32768, self.shares, True, self.sampling, template)
             return [*(self.loads.popleft() if self.loads else ()), loaded]
         steps = self.replies.popleft() if self.replies else ("Fine.",)
         started = protocol.Started([0] * 20, 0, 0)

@@ -80,6 +80,13 @@ class ChatController(QObject):
             self.chat.edit(message, text)
             self.branch_changed.emit()
 
+    def branch(self, reply: Message, text: str, go_on: bool) -> None:
+        """Add a version of a reply that begins with this text."""
+        if not go_on:
+            self.edit(reply, text)
+        elif self._can_write():
+            self._write(self.chat.resume(self.chat.edit(reply, text)))
+
     def step(self, message: Message, by: int) -> None:
         """Show an earlier or a later version."""
         versions = self.chat.tree.children(message.parent)

@@ -7,6 +7,7 @@ from PySide6.QtGui import QEnterEvent
 from PySide6.QtWidgets import QApplication, QWidget
 
 from app.chats.records import Message
+from app.ui.chat.chances import ChancesDialog
 from app.ui.chat.controller import ChatController
 from app.ui.chat.message_parts import AttachmentButton, MessageEditor, Reasoning, Versions
 from app.ui.kit.controls import Action, ElidedLabel, IconButton, label
@@ -166,9 +167,11 @@ class ReplyRow(MessageRow):
         self._said: object = None
         self._retry = IconButton("Retry", self._write_again, "arrow-clockwise", 28)
         self._continue = IconButton("Continue", self._resume, "arrow-elbow-down-right", 28)
+        self._chances = IconButton("Token probabilities", self._explain_tokens, "chart-bar", 28)
         self.caption = ElidedLabel(look="small")
         self._actions.addWidget(self._retry)
         self._actions.addWidget(self._continue)
+        self._actions.addWidget(self._chances)
         self._actions.addStretch(1)
         self._actions.addWidget(self.caption)
         self._set_body(self.view)
@@ -196,6 +199,7 @@ class ReplyRow(MessageRow):
         if self.progress:
             self.progress.show_progress(state.progress)
         self._retry.setEnabled(not state.busy)
+        self._chances.setEnabled(bool(message.text) and not state.busy)
         self._continue.setVisible(state.is_last and bool(message.text or message.reasoning))
         speed = message.details.tokens_per_second
         facts = (
@@ -231,6 +235,12 @@ class ReplyRow(MessageRow):
             words = "The reply ended because the context is full."
             return words, larger if self.state.can_enlarge_context else {}
         return "", {}
+
+    def _explain_tokens(self) -> None:
+        if self._chats.models.path:
+            ChancesDialog(self.window(), self._chats, self.message).open()
+        else:
+            self._chats.model_wanted.emit()
 
     def _write_again(self) -> None:
         self._chats.retry(self.message)

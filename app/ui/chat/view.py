@@ -68,6 +68,7 @@ class ChatView(QWidget):
         chats.ended.connect(self._announce)
         chats.streamed.connect(self._show_usage)
         self._models.changed.connect(self._show_model)
+        self._models.load_started.connect(self.model_notice.hide)
         self.transcript.scrolled.connect(self._draft_timer.start)
         composer.submitted.connect(self.send)
         composer.better.clicked.connect(chats.model_wanted)
@@ -84,7 +85,8 @@ class ChatView(QWidget):
             return
         box.clear()
         tray.set_attachments(())
-        self.notice.say("")
+        self.notice.hide()
+        self.model_notice.hide()
         self.transcript.follow()
         self._chats.store.save_draft(key, text="", attachments=())
         self._models.settings.change_layout(chat=chat.id)
@@ -158,8 +160,6 @@ class ChatView(QWidget):
         self._show_model()
 
     def _show_model(self) -> None:
-        if self._models.host.loading:  # Whatever it said of the last load no longer holds.
-            self.model_notice.say("")
         self.composer.better.setVisible(bool(self._models.path and is_trial(self._models.path)))
         self._show_usage()
 

@@ -1,6 +1,7 @@
 """Which model is chosen, whether it is loaded, and what else there is to choose."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -23,6 +24,7 @@ _ROOM_FOR_REPLY = 1024
 class ModelController(QObject):
     changed = Signal()
     library_changed = Signal()
+    load_started = Signal()
     load_failed = Signal(IngleError)
     noticed = Signal(str)
 
@@ -124,8 +126,13 @@ class ModelController(QObject):
         if loaded := self.loaded:
             wanted = max(2 * loaded.context, 1 << (tokens + _ROOM_FOR_REPLY).bit_length())
             context = min(wanted, loaded.trained_context)
-            self.change_settings(load=replace(self.model_settings.load, context=context))
-            self.load()
+            self.reload_with(context=context)
+
+    def reload_with(self, **options: object) -> None:
+        """Change fields of this model's `LoadOptions`."""
+        self.cancel_loading()
+        self.change_settings(load=replace(self.model_settings.load, **options))
+        self.load()
 
     def expect_use(self) -> None:
         """The user is typing. A load that failed or was cancelled is not tried at every key."""
@@ -138,6 +145,7 @@ class ModelController(QObject):
         if not choice or self.loaded or self._preload:
             return
         self._declined = False
+        self.load_started.emit()
         stop = self._preload = Stop()
 
         def finish(outcome: list[protocol.Event] | Exception) -> None:
@@ -182,6 +190,27 @@ class ModelController(QObject):
         self._users += 1
         self._watch.start()
         self._worker.run(work, end, end)
+
+    def watch(
+        self,
+        work: protocol.Work,
+        stop: Stop,
+        show: Callable[[protocol.Event | Exception], object],
+        model: ModelChoice | None = None,
+    ) -> None:
+        """Run work on the chosen model, or another. Until it is stopped, `show` gets its events."""
+        choice = model or self.choice
+        assert choice
+
+        def deliver(news: protocol.Event | Exception | None) -> None:
+            if news and not stop.requested:
+                show(IngleError("The model was unloaded.") if isinstance(news, Cancelled) else news)
+
+        def run() -> None:
+            for event in self.host.run(choice, work, stop):
+                self._worker.post(partial(deliver, event))
+
+        self.use(run, deliver)
 
     def restart_idle_timer(self) -> None:
         minutes = self.settings.current.preferences.idle_minutes

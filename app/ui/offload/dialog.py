@@ -2,7 +2,7 @@
 
 from typing import Any, get_args
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 from PySide6.QtCore import QSignalBlocker, Qt
 from PySide6.QtWidgets import QDialog, QLayout, QWidget
 
@@ -41,7 +41,7 @@ class OffloadDialog(QDialog):
         self._models = models
         self._path = models.choice.path
         self.planning = Planning(self, models.choice, models.host, worker)
-        self._test = SpeedTest(self, models, worker)
+        self._test = SpeedTest(self, models)
         self._shown: Planned | None = None
         self._counts: offload.Counts = {}
         self._contexts: list[int] = []
@@ -238,7 +238,5 @@ class OffloadDialog(QDialog):
         self.planning.look_again()
 
     def _save(self) -> None:
-        self._models.change_settings(load=self.planning.options)
         self.accept()
-        self._models.cancel_loading()
-        self._models.load()
+        self._models.reload_with(**asdict(self.planning.options))

@@ -1,18 +1,15 @@
 """Loads a plan and times it."""
 
-from functools import partial
-
 from PySide6.QtCore import QObject, Signal
 
 from app.model_host import ModelChoice
 from app.stop import Stop
 from app.ui.models.controller import ModelController
-from app.ui.worker import Worker
 from app.wording import speed_in_words
 from core import protocol
-from core.errors import Cancelled
 
 _BENCH = protocol.Bench(prompt_tokens=256, generated_tokens=32, depth=0, repeats=1)
+_TIMING = protocol.Progress("Timing", 0, 0)
 
 
 class SpeedTest(QObject):
@@ -21,10 +18,10 @@ class SpeedTest(QObject):
     measured = Signal(str)
     failed = Signal(Exception)
 
-    def __init__(self, parent: QObject, models: ModelController, worker: Worker) -> None:
+    def __init__(self, parent: QObject, models: ModelController) -> None:
         super().__init__(parent)
         self._models = models
-        self._worker = worker
+        self._notices: list[str] = []
         self._stop: Stop | None = None
 
     @property
@@ -32,10 +29,10 @@ class SpeedTest(QObject):
         return self._stop is not None
 
     def start(self, model: ModelChoice) -> None:
-        stop = self._stop = Stop()
+        self._stop, self._notices = Stop(), []
         self._models.cancel_loading()
-        self.progressed.emit(protocol.Progress("Starting", 0, 0))
-        self._models.use(partial(self._time, model, stop), partial(self._show, stop))
+        self.progressed.emit(_TIMING)
+        self._models.watch(_BENCH, self._stop, self._show, model)
 
     def stop(self) -> None:
         if self._stop:
@@ -43,27 +40,20 @@ class SpeedTest(QObject):
             self._stop = None
             self.progressed.emit(None)
 
-    def _time(self, model: ModelChoice, stop: Stop) -> str:
-        notices = []
-        for event in self._models.host.run(model, _BENCH, stop):
-            if isinstance(event, protocol.Notice):
-                notices.append(event.text)
-            elif isinstance(event, protocol.Progress | protocol.Loaded):
-                timing = protocol.Progress("Timing", 0, 0)
-                step = event if isinstance(event, protocol.Progress) else timing
-                self._worker.post(partial(self._show, stop, step))
-        assert isinstance(event, protocol.Benched)
-        writing, reading = (speed_in_words(max(s)) for s in (event.generate_tps, event.prompt_tps))
-        return " ".join([f"Measured: {writing} writing, {reading} reading a prompt.", *notices])
-
-    def _show(self, stop: Stop, news: protocol.Progress | str | Exception) -> None:
-        if stop.requested:
-            return
-        if isinstance(news, protocol.Progress):
-            self.progressed.emit(news)
-            return
-        self.stop()
-        if isinstance(news, str):
-            self.measured.emit(news)
-        elif not isinstance(news, Cancelled):
-            self.failed.emit(news)
+    def _show(self, news: protocol.Event | Exception) -> None:
+        match news:
+            case protocol.Progress():
+                self.progressed.emit(news)
+            case protocol.Loaded():
+                self.progressed.emit(_TIMING)
+            case protocol.Notice(text):
+                self._notices.append(text)
+            case protocol.Benched(reading, writing):
+                self.stop()
+                speeds = (
+                    f"{speed_in_words(writing[0])} writing, {speed_in_words(reading[0])} reading"
+                )
+                self.measured.emit(" ".join([f"Measured: {speeds} a prompt.", *self._notices]))
+            case Exception():
+                self.stop()
+                self.failed.emit(news)

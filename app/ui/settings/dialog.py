@@ -18,6 +18,7 @@ from app.ui.kit.form import Form
 from app.ui.kit.layout import STRETCH, Part, clear, column, frame, row, scrolling
 from app.ui.kit.theme import theme
 from app.ui.models.controller import ModelController
+from app.ui.settings.model_text import TemplateDialog
 from app.ui.transfer import Transfer
 from core.options import LoadOptions
 
@@ -95,7 +96,7 @@ class SettingsDialog(QDialog):
         pin_words = column(
             label("Keep loaded"), label("However long it is idle.", "small"), spacing=2
         )
-        names = set(LoadOptions.__struct_fields__) - PLACEMENT_FIELDS
+        names = set(LoadOptions.__struct_fields__) - PLACEMENT_FIELDS - {"template"}
         self.load_options = Form(LoadOptions, names, explained=True)
         self.load_options.show_values(models.model_settings.load)
         self.load_options.changed.connect(self._change_load_option)
@@ -104,6 +105,11 @@ class SettingsDialog(QDialog):
             label(words, "muted", wrap=True),
             row(pin_words, STRETCH, pin),
             self.load_options,
+            _section(
+                "Chat template",
+                "How a chat becomes this model's prompt.",
+                ("Show or change…", lambda: TemplateDialog(self, models).open()),
+            ),
             row(reset, STRETCH),
         ]
 

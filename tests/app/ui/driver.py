@@ -67,7 +67,8 @@ class Driver:
         QTest.keyClick(QApplication.focusWidget(), key, modifier)
 
     def type(self, text):
-        QTest.keyClicks(QApplication.focusWidget(), text)
+        for letter in text:
+            QTest.keyClicks(QApplication.focusWidget(), letter)
 
     def send(self, text):
         self.box.setFocus()

@@ -4,6 +4,7 @@ import psutil
 from PySide6.QtCore import Qt
 
 from app.paths import models_folder
+from app.ui.chat.chances import ChancesDialog
 from app.ui.offload.dialog import OffloadDialog
 
 
@@ -18,6 +19,18 @@ def test_a_conversation_with_a_stop_a_crash_and_a_restart(real_model, user):
     assert "Paris" in user.last
     assert "tok/s" in user.row().caption.text()
     assert user.window.header.chip.text() in ("CPU", "GPU")
+
+    user.click("Token probabilities")
+    user.settle()
+    chances = user.window.findChild(ChancesDialog)
+    assert chances.view.toPlainText() == user.row().message.text
+    other = chances.choices.rows[1].key
+    user.choose(chances.choices, 1)
+    user.until(lambda: len(user.last) > len(other))
+    user.activate()
+    user.press(Qt.Key.Key_Escape)
+    user.settle()
+    assert user.row().message.text.startswith(other)
 
     user.send("Write a very long story about a lighthouse keeper.")
     user.until(lambda: len(user.last) > 20)
