@@ -54,7 +54,7 @@ def measure(kind: WeightType, device: Device, shape: tuple[int, int], size: int)
     x = Value(matrix.columns)
     products = tuple(Project((Value(matrix.rows),), x, (Linear(copy),)) for copy in copies)
     prompt, short = Segment(products[:2], PROMPT), Segment(products, SHORT_STEP)
-    layout = lay_out(device, Capacity(PROMPT, PROMPT), [prompt, short], [])
+    layout = lay_out(device, Capacity(PROMPT, PROMPT), [short, prompt], [])
     backend = CpuBackend(layout, KERNEL_CACHE, np.zeros(1, np.int32), ignore_progress)
 
     def seconds_for_a_matrix(segment: Segment, tokens: int) -> float:

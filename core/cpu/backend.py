@@ -2,17 +2,20 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from core.backend import SHORT_STEP, Device, Layout, Segment, Step, StopFlag
 from core.cpu.compiler.kernel import StepState
 from core.cpu.compiler.library import Library
 from core.cpu.compiler.tiers import Tier, supported_tiers
+from core.cpu.kernels.cache import CacheFormat, tiles_of
 from core.cpu.recording import record
 from core.cpu.recording.recorder import Recorder
 from core.cpu.sizes import attention_splits
 from core.cpu.storage import Storage, address_of
 from core.cpu.team import Team, serve
 from core.errors import DeviceError
-from core.ops import Embed, State, Value, parts
+from core.ops import Embed, KeyValueCache, State, Value, parts
 from core.progress import Report
 from core.weights import Bytes, Floats
 
@@ -36,7 +39,7 @@ class CpuBackend:
 
     def __init__(self, layout: Layout, kernel_cache: Path, stop: StopFlag, report: Report) -> None:
         library = Library(_choose_tier(layout.device), kernel_cache)
-        self._stop = stop
+        self._stop, self._capacity = stop, layout.capacity
         self._storage = Storage(layout)
         self._recorders = {
             (segment, short): Recorder(layout, segment, short, self._storage, library)
@@ -66,17 +69,31 @@ class CpuBackend:
     def wait(self) -> None:
         pass
 
-    def save(self, state: State) -> Bytes:
-        return self._storage.states[state].copy()
+    def save(self, state: State, slots: range | None = None) -> Bytes:
+        if slots is None:
+            return self._storage.states[state].copy()
+        form, tiles = self._tiles(state, slots)
+        saved = np.zeros(tiles.shape, np.uint8)
+        form.copy_slots(saved, tiles, slots)
+        return saved.ravel()
 
-    def restore(self, state: State, saved: Bytes | None) -> None:
-        self._storage.states[state][:] = 0 if saved is None else saved
+    def restore(self, state: State, saved: Bytes | None, slots: range | None = None) -> None:
+        if saved is None or slots is None:
+            self._storage.states[state][:] = 0 if saved is None else saved
+            return
+        form, tiles = self._tiles(state, slots)
+        form.copy_slots(tiles, saved.reshape(tiles.shape), slots)
 
     def close(self) -> None:
         if self._recorders:
             self._team.close()
             self._tables, self._recorders = {}, {}
             del self._storage
+
+    def _tiles(self, state: State, slots: range) -> tuple[CacheFormat, Bytes]:
+        assert isinstance(state, KeyValueCache)
+        form = CacheFormat(state.head_size, self._capacity.key_type, self._capacity.value_type)
+        return form, form.tiles(self._storage.states[state], state.heads)[:, tiles_of(slots)]
 
     def _check(self, segment: Segment, step: Step) -> None:
         """Kernels check no bounds."""

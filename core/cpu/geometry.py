@@ -46,3 +46,8 @@ SUMS_BYTES = 4 * CHUNK_ROWS * (CHUNK_TOKENS + TILE_OVERHANG)
 PANEL_BYTES = 4 * CHUNK_ROWS * SPAN
 SCRATCH_BYTES = 2 * SUMS_BYTES + PANEL_BYTES
 """Of each thread. A product needs the most."""
+
+
+def update_floats(head_size: int) -> int:
+    """In a delta net's journal entry: a key, a correction and a factor, padded to a cache line."""
+    return 2 * head_size + 16

@@ -15,6 +15,10 @@ Buffers = dict[str, int]
 """Bytes by name."""
 
 
+def _total(buffers: Buffers) -> int:
+    return sum(round_up(size, ALIGNMENT) for size in buffers.values())
+
+
 def padded_row_bytes(matrix: Tensor) -> int:
     """Kernels read whole groups, so a float matrix of another width is copied and padded."""
     return row_bytes(matrix.type, round_up(matrix.columns, geometry.GROUP))
@@ -30,11 +34,17 @@ def state_bytes(state: ops.State, capacity: Capacity) -> int:
     if isinstance(state, ops.KeyValueCache):
         elements = state.heads * state.head_size * capacity.slots(state)
         return row_bytes(capacity.key_type, elements) + row_bytes(capacity.value_type, elements)
-    return matrices_bytes(state) + 4 * (state.taps - 1) * state.channels
+    return _total(recurrent_parts(state))
 
 
-def matrices_bytes(state: ops.RecurrentState) -> int:
-    return 4 * state.value_heads * state.head_size**2
+def recurrent_parts(state: ops.RecurrentState) -> Buffers:
+    size = state.head_size
+    return {
+        "header": ALIGNMENT,
+        "matrices": 4 * state.value_heads * size * size,
+        "journal": 4 * state.value_heads * SHORT_STEP * geometry.update_floats(size),
+        "history": 4 * (state.taps - 1 + SHORT_STEP) * state.channels,
+    }
 
 
 def attention_splits(tokens: int, position: int) -> int:
@@ -99,8 +109,7 @@ def work_buffers(op: ops.Op, rows: int) -> Buffers:
 
 def work_bytes(layout: Layout) -> int:
     needs = (work_buffers(op, segment.rows) for segment in layout.segments for op in segment.ops)
-    totals = (sum(round_up(size, ALIGNMENT) for size in buffers.values()) for buffers in needs)
-    return max(totals, default=0)
+    return max(map(_total, needs), default=0)
 
 
 def turns_key(rope: ops.Rope, size: int) -> tuple[bytes, bool, float, int]:

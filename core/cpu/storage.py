@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from core.backend import ALIGNMENT, Layout, round_up
 from core.cpu import sizes
 from core.errors import DeviceMemoryError
-from core.ops import Op, State, Value
+from core.ops import Op, RecurrentState, State, Value
 from core.weights import Bytes, Floats, Tensor
 
 
@@ -35,6 +35,14 @@ def _padded(matrix: Tensor) -> Bytes:
     copy = allocate(math.prod(shape)).reshape(shape)
     copy[..., : matrix.data.shape[-1]] = matrix.data
     return copy
+
+
+def _laid_out(memory: Bytes, buffers: sizes.Buffers) -> dict[str, int]:
+    addresses, free = {}, address_of(memory)
+    for name, size in buffers.items():
+        addresses[name] = free
+        free += round_up(size, ALIGNMENT)
+    return addresses
 
 
 class Storage:
@@ -67,8 +75,7 @@ class Storage:
         return address_of(self._weights[thing] if isinstance(thing, Tensor) else self.states[thing])
 
     def work_addresses(self, op: Op, rows: int) -> dict[str, int]:
-        addresses, free = {}, address_of(self._work)
-        for name, size in sizes.work_buffers(op, rows).items():
-            addresses[name] = free
-            free += round_up(size, ALIGNMENT)
-        return addresses
+        return _laid_out(self._work, sizes.work_buffers(op, rows))
+
+    def recurrent_addresses(self, state: RecurrentState) -> dict[str, int]:
+        return _laid_out(self.states[state], sizes.recurrent_parts(state))

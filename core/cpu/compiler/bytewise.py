@@ -1,10 +1,10 @@
 """Operations on the four bytes of each lane: all that differs between the tiers' instructions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from llvmlite import ir
 
-from core.cpu.compiler.control import I8, I16, I32, Variable, builder, call_llvm, tier
+from core.cpu.compiler.control import I8, I16, I32, I64, Variable, builder, call_llvm, tier
 from core.cpu.compiler.vectors import Words, from_scalars, recast, shuffle
 
 LARGEST_INPUT = 127
@@ -33,17 +33,14 @@ def products_in_short_sum(largest_code: int) -> int:
 
 
 class DotProduct:
-    """Adds to each lane of `total` its four codes times its four signed inputs, vector by vector.
+    """Adds to each lane of `total` its four unsigned codes times its four signed inputs.
 
     A tier that saturates collects `run` vectors in 16 bits, and multiplies that sum by `factors`
-    (made with `short_pairs`) for free. Only it takes signed codes, and it needs them for 8 bits.
+    (made with `short_pairs`) for free.
     """
 
-    def __init__(
-        self, total: Variable[Words], run: int, signed: bool, factors: Callable[[], Words] | None
-    ) -> None:
-        self._total, self._run, self._signed = total, run, signed
-        self._factors = factors or (lambda: Words.full(0x10001))
+    def __init__(self, total: Variable[Words], run: int, factors: Callable[[], Words]) -> None:
+        self._total, self._run, self._factors = total, run, factors
         self._count = 0
         self._shorts = recast(Words.full(0).value, I16)
 
@@ -51,12 +48,7 @@ class DotProduct:
         if not tier().saturates:
             self._total.now = _add_with_vnni("vpdpbusd", self._total.now, codes, inputs)
             return
-        unsigned, signed = _bytes(codes), _bytes(inputs)
-        if self._signed:
-            signed = _instruction("psign.b", I8, signed, unsigned)
-            name = f"abs.v{unsigned.type.count}i8"
-            unsigned = call_llvm(name, unsigned.type, unsigned, ir.IntType(1)(0))
-        shorts = _instruction("pmadd.ub.sw", I16, unsigned, signed)
+        shorts = _instruction("pmadd.ub.sw", I16, _bytes(codes), _bytes(inputs))
         if self._count % self._run:
             shorts = builder().add(self._shorts, shorts)
         self._count += 1
@@ -78,6 +70,17 @@ def short_pairs(low: Words, high: Words) -> Words:
     count = 2 * low.length
     order = [lane + side for lane in range(0, count, 2) for side in (0, count)]
     return _words(shuffle(recast(low.value, I16), order, recast(high.value, I16)))
+
+
+def byte_sizes(words: Words) -> Words:
+    """The absolute value of each signed byte."""
+    signed = _bytes(words)
+    return _words(call_llvm(f"abs.v{signed.type.count}i8", signed.type, signed, ir.IntType(1)(0)))
+
+
+def with_signs(words: Words, signs: Words) -> Words:
+    """Each byte times the sign of the other's. Only for a tier that saturates."""
+    return _words(_instruction("psign.b", I8, _bytes(words), _bytes(signs)))
 
 
 def add_pair_products(total: Words, first: Words, second: Words) -> Words:
@@ -104,6 +107,16 @@ def spread_bits(words: Words, start: int) -> Words:
     return _words(emit.sext(is_set, source.type))
 
 
+def bits_to_nibble_tops(words: Words, byte: int) -> Words:
+    """Bit i of that byte becomes the top bit of byte i's low nibble; bit 4 + i, of its high one."""
+    source = _bytes(words)
+    copies = _words(shuffle(source, [at // 4 * 4 + byte for at in range(source.type.count)]))
+    # Each half of a lane takes four of the bits, and one product shifts them two ways at once.
+    chosen = recast((copies & 0x00CC0033).value, I16)
+    shifts = chosen.type([1 << 3 | 1 << 10, 1 << 1 | 1 << 8] * words.length)
+    return _words(builder().mul(chosen, shifts)) & 0x88888888
+
+
 def add_bytes(first: Words, second: Words) -> Words:
     """Each byte wraps around on its own."""
     return _words(builder().add(_bytes(first), _bytes(second)))
@@ -116,19 +129,17 @@ def bytes_above(words: Words, limit: int) -> Words:
     return _words(emit.zext(above, source.type))
 
 
-def gather(name: str, table: Sequence[int], indices: Words) -> Words:
-    """Each lane's entry of a constant table of words."""
+def gather(name: str, table: Sequence[int], indices: Sequence[Words]) -> Iterator[Words]:
+    """Each lane's entry of a constant table. Gather instructions are slower on most processors.
+
+    All the indices are stored before the first is loaded, so that no load waits for its store.
+    """
     emit = builder()
     if name not in emit.module.globals:
         variable = ir.GlobalVariable(emit.module, ir.ArrayType(I32, len(table)), name)
         variable.initializer = variable.value_type(list(table))
         variable.linkage, variable.global_constant = "internal", True
-    entries, kind = emit.module.globals[name], indices.value.type
-    if not tier().has_avx2:
-        places = (emit.extract_element(indices.value, I32(lane)) for lane in range(indices.length))
-        return Words(from_scalars([emit.load(emit.gep(entries, [I32(0), at])) for at in places]))
-    start = kind(None), emit.bitcast(entries, I8.as_pointer()), indices.value
-    if indices.length == 16:
-        every_lane = ir.VectorType(ir.IntType(1), 16)([1] * 16)
-        return Words(call_llvm("x86.avx512.mask.gather.dpi.512", kind, *start, every_lane, I32(4)))
-    return Words(call_llvm("x86.avx2.gather.d.d.256", kind, *start, kind([-1] * 8), I8(4)))
+    entries = emit.module.globals[name]
+    for stored in [Variable(each, spilled=True) for each in indices]:
+        places = (emit.zext(index, I64) for index in stored.lanes_from_memory())
+        yield Words(from_scalars([emit.load(emit.gep(entries, [I64(0), at])) for at in places]))

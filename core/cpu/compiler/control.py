@@ -128,11 +128,17 @@ class Variable(Generic[E]):
     def __init__(self, initial: E, spilled: bool = False) -> None:
         self._kind, self._spilled = type(initial), spilled
         self._slot = cgutils.alloca_once(builder(), initial.value.type)
+        self.now = initial
         if spilled:
-            # Once the compiler loses track of the address, it leaves the value in memory.
+            # Once the compiler loses track of the memory, it leaves the value there.
             signature = ir.FunctionType(VOID, [self._slot.type])
             builder().asm(signature, "", "X,~{memory}", [self._slot], side_effect=True)
-        self.now = initial
+
+    def lanes_from_memory(self) -> list[ir.Value]:
+        """Of a spilled vector; loading them is cheaper than taking them out of a register."""
+        vector = self._slot.allocated_type
+        first = builder().bitcast(self._slot, vector.element.as_pointer())
+        return [builder().load(builder().gep(first, [I64(lane)])) for lane in range(vector.count)]
 
     @property
     def now(self) -> E:

@@ -13,7 +13,7 @@ from llvmlite import ir
 from core.cpu.compiler.control import I8, I16, I32, builder
 from core.cpu.compiler.halves import widen
 from core.cpu.compiler.memory import Pointer
-from core.cpu.compiler.vectors import Floats, Words, from_scalars
+from core.cpu.compiler.vectors import Floats, Words, from_scalars, recast, shuffle
 from core.weights import WeightType
 
 
@@ -40,17 +40,24 @@ class Block:
         assert len(found) >= count
         return found[:count]
 
+    def halves(self, offset: int) -> list[Floats]:
+        """Sixteen half-precision numbers. Eight rows of them fill the 128 bits that F16C widens."""
+        lanes, rows = len(self._starts), [(start + offset).words(8) for start in self._starts]
+        eights = [_transposed((rows * 2)[first : first + 8]) for first in range(0, lanes, 8)]
+        columns = (
+            _joined([eight[column % 8].halves()[column // 8] for eight in eights])
+            for column in range(16)
+        )
+        return [widen(recast(column.pick(range(lanes // 2)).value, I16)) for column in columns]
+
     def _each(self, offset: int, kind: ir.IntType) -> ir.Value:
         assert offset + kind.width // 8 <= self._size
         return from_scalars([(start + offset).read(kind) for start in self._starts])
 
     def _four_words(self, offset: int) -> list[Words]:
-        """Load 16 bytes of every row, and transpose them within each 128 bits."""
         assert 0 <= offset <= self._size - 16
         pieces = [(start + offset).words(4) for start in self._starts]
-        a, b, c, d = (_joined(pieces[first::4]) for first in range(4))
-        ab, cd = _interleaved(a, b, 1), _interleaved(c, d, 1)
-        return [*_interleaved(ab[0], cd[0], 2), *_interleaved(ab[1], cd[1], 2)]
+        return _transposed([_joined(pieces[first::4]) for first in range(4)])
 
 
 def _joined(pieces: Sequence[Words]) -> Words:
@@ -60,14 +67,18 @@ def _joined(pieces: Sequence[Words]) -> Words:
     return low.pick(range(2 * low.length), high)
 
 
-def _interleaved(first: Words, second: Words, run: int) -> list[Words]:
-    """Runs of lanes from each in turn: from the low half of every four lanes, then the high."""
-    other = first.length
-    pattern = (0, other, 1, other + 1) if run == 1 else (0, 1, other, other + 1)
-    return [
-        first.pick([four + half + lane for four in range(0, other, 4) for lane in pattern], second)
-        for half in (0, 2)
+def _transposed(rows: Sequence[Words]) -> list[Words]:
+    """Within each 128 bits, which hold as many elements as there are rows."""
+    count = len(rows)
+    vectors = [recast(row.value, ir.IntType(128 // count)) for row in rows]
+    other, middle = vectors[0].type.count, count // 2
+    low = [
+        at + i + side for at in range(0, other, count) for i in range(middle) for side in (0, other)
     ]
+    for _ in range(middle.bit_length()):
+        pairs = zip(vectors[:middle], vectors[middle:], strict=True)
+        vectors = [shuffle(a, [i + half for i in low], b) for a, b in pairs for half in (0, middle)]
+    return [Words(recast(vector, I32)) for vector in vectors]
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ def f32(block: Block) -> Iterator[Group]:
 
 @decoder(WeightType.F16, Coding())
 def f16(block: Block) -> Iterator[Group]:
-    yield Group([half.as_words() for pair in block.words(0, 16) for half in both_halves(pair)])
+    yield Group([half.as_words() for offset in (0, 32) for half in block.halves(offset)])
 
 
 @decoder(WeightType.BF16, Coding())

@@ -1,6 +1,7 @@
 """The arithmetic of every product, for one span of columns and a tile of rows and tokens.
 
-A sum takes the same steps in a tile of any shape, so every kernel gives a token the same bits.
+A sum takes the same steps whatever the tile's tokens, and for quantized types whatever its rows
+too, so that every kernel of a short step gives a token the same bits.
 """
 
 from abc import ABC, abstractmethod
@@ -12,8 +13,10 @@ from typing import TypeVar
 from core.cpu.compiler.bytewise import (
     DotProduct,
     add_pair_products,
+    byte_sizes,
     products_in_short_sum,
     short_pairs,
+    with_signs,
 )
 from core.cpu.compiler.control import Number, Variable, tier
 from core.cpu.compiler.memory import FloatPointer, Pointer
@@ -36,11 +39,11 @@ class Arithmetic(ABC):
     def __init__(self, coding: Coding, vectors: int, inputs: Sequence[Pointer]) -> None:
         self.coding, self.inputs = coding, inputs
         self.cells = list(product(range(len(inputs)), range(vectors)))
-        self.totals = self._zeros(Floats, self._crowded and self._sums_floats)
+        self.totals = self._zeros(Floats, self._spills_totals)
 
     @property
-    def _sums_floats(self) -> bool:
-        return True
+    def _spills_totals(self) -> bool:
+        return False
 
     @property
     def _crowded(self) -> bool:
@@ -52,7 +55,7 @@ class Arithmetic(ABC):
 
     @staticmethod
     @abstractmethod
-    def operands(group: Group) -> list[Words]:
+    def operands(coding: Coding, group: Group) -> list[Words]:
         """All that `add_group` needs of a decoded group."""
 
     @staticmethod
@@ -73,7 +76,7 @@ class Arithmetic(ABC):
 
 class FloatArithmetic(Arithmetic):
     @staticmethod
-    def operands(group: Group) -> list[Words]:
+    def operands(coding: Coding, group: Group) -> list[Words]:
         return list(group.codes)
 
     @staticmethod
@@ -81,16 +84,19 @@ class FloatArithmetic(Arithmetic):
         return GROUP
 
     def add_group(self, group: Number, rows: Sequence[Operands]) -> None:
-        # Each group starts from zero, so that a lone sum need not wait for the previous group's.
-        sums = dict.fromkeys(self.cells, Floats.full(0))
-        for column in range(GROUP):
-            weights = [row(column).as_floats() for row in rows]
-            for token, packed in enumerate(self.inputs):
-                x = (packed.to(FloatPointer) + group * GROUP)[column]
-                for vector, weight in enumerate(weights):
-                    sums[token, vector] = weight.times_plus(x, sums[token, vector]).pinned()
-        for cell, total in sums.items():
-            self.totals[cell].now += total
+        # With one vector of rows, a single chain of multiply-adds would leave the core waiting.
+        restarts = len(rows) == 1
+        for first in range(0, GROUP, 8):
+            sums = self._zeros(Floats, spilled=False) if restarts else self.totals
+            for column in range(first, first + 8):
+                weights = [row(column).as_floats() for row in rows]
+                for token, packed in enumerate(self.inputs):
+                    x = (packed.to(FloatPointer) + group * GROUP)[column]
+                    for vector, weight in enumerate(weights):
+                        total = sums[token, vector]
+                        total.now = weight.times_plus(x, total.now).pinned()
+            for cell in self.cells if restarts else ():
+                self.totals[cell].now += sums[cell].now
 
 
 def short_run(coding: Coding) -> int:
@@ -98,44 +104,66 @@ def short_run(coding: Coding) -> int:
     return min(WORDS // coding.parts, products_in_short_sum(coding.largest))
 
 
+def _code_operands(coding: Coding, group: Group) -> list[Words]:
+    """Byte products take unsigned codes, so signed ones hand their signs to the inputs."""
+    return [*map(byte_sizes, group.codes), *group.codes] if coding.signed else list(group.codes)
+
+
+def _code_count(coding: Coding) -> int:
+    return 2 * WORDS if coding.signed else WORDS
+
+
 class _IntegerArithmetic(Arithmetic):
+    """A group's operands start with its codes."""
+
     @property
     def _shorts_crowd(self) -> bool:
         """Whether 16-bit sums need the registers. The shortest runs are finished cell by cell."""
         return self._crowded and short_run(self.coding) > 2
 
+    def _after_codes(self, row: Operands, index: int) -> Words:
+        return row(_code_count(self.coding) + index)
+
+    def _factors(self, row: Operands, part: int) -> Words:
+        """What a tier that saturates multiplies its 16-bit sums by."""
+        return short_pairs(Words.full(1), Words.full(1))
+
     def _add_part(
-        self,
-        group: Number,
-        part: int,
-        rows: Sequence[Operands],
-        sums: dict[Cell, Variable[Words]],
-        factors: Sequence[Callable[[], Words]] = (),
+        self, group: Number, part: int, rows: Sequence[Operands], sums: dict[Cell, Variable[Words]]
     ) -> None:
-        words, run = WORDS // self.coding.parts, short_run(self.coding)
+        length, run = WORDS // self.coding.parts, short_run(self.coding)
         dots = {
-            cell: DotProduct(total, run, self.coding.signed, factors[cell[1]] if factors else None)
+            cell: DotProduct(total, run, partial(self._factors, rows[cell[1]], part))
             for cell, total in sums.items()
         }
         together = 2 if run == 2 else 1
-        for first in range(part * words, (part + 1) * words, together):
-            codes = {word: [row(word) for row in rows] for word in range(first, first + together)}
-            for (token, packed), word in product(enumerate(self.inputs), codes):
+        for first in range(part * length, (part + 1) * length, together):
+            words = range(first, first + together)
+            codes = {word: [row(word) for row in rows] for word in words}
+            signs = [row(WORDS + first) for row in rows if self.coding.signed]
+            for (token, packed), word in product(enumerate(self.inputs), words):
                 four_inputs = (packed + group * GROUP + 4 * word).words(1).stretch()
                 for vector, row_codes in enumerate(codes[word]):
-                    dots[token, vector].add(row_codes, four_inputs)
+                    inputs = with_signs(four_inputs, signs[vector]) if signs else four_inputs
+                    dots[token, vector].add(row_codes, inputs)
 
 
 class GroupArithmetic(_IntegerArithmetic):
     """Weights and inputs both have a float scale for each group."""
 
+    @property
+    def _spills_totals(self) -> bool:
+        return self._crowded
+
     @staticmethod
-    def operands(group: Group) -> list[Words]:
-        return [*group.codes, *(each.as_words() for each in (*group.scales, *group.offsets))]
+    def operands(coding: Coding, group: Group) -> list[Words]:
+        return _code_operands(coding, group) + [
+            each.as_words() for each in (*group.scales, *group.offsets)
+        ]
 
     @staticmethod
     def operand_count(coding: Coding) -> int:
-        return WORDS + 2 * coding.parts
+        return _code_count(coding) + 2 * coding.parts
 
     def add_group(self, group: Number, rows: Sequence[Operands]) -> None:
         parts = self.coding.parts
@@ -147,9 +175,9 @@ class GroupArithmetic(_IntegerArithmetic):
                 packed, row = self.inputs[token], rows[vector]
                 if not self.coding.signed:
                     place = sum_place(Packing.BY_GROUP, packed, parts, group * parts + part)
-                    offset = row(WORDS + parts + part).as_floats()
+                    offset = self._after_codes(row, parts + part).as_floats()
                     total.now = offset.times_plus(place.to(FloatPointer)[0], total.now)
-                scale = row(WORDS + part).as_floats() * scale_place(packed, group)[0]
+                scale = self._after_codes(row, part).as_floats() * scale_place(packed, group)[0]
                 total.now = dots[token, vector].now.to_floats().times_plus(scale, total.now)
 
 
@@ -165,18 +193,23 @@ class SpanArithmetic(_IntegerArithmetic):
         self._whole = self._zeros(Words, self._shorts_crowd)
 
     @property
-    def _sums_floats(self) -> bool:
-        return not tier().saturates
+    def _spills_totals(self) -> bool:
+        return self._crowded and not tier().saturates
 
     @staticmethod
-    def operands(group: Group) -> list[Words]:
+    def operands(coding: Coding, group: Group) -> list[Words]:
         if tier().saturates:
-            return [*group.codes, *(short_pairs(each, each) for each in group.multipliers)]
-        return [*group.codes, *(each.to_floats().as_words() for each in group.multipliers)]
+            factors = [short_pairs(each, each) for each in group.multipliers]
+        else:
+            factors = [each.to_floats().as_words() for each in group.multipliers]
+        return _code_operands(coding, group) + factors
+
+    def _factors(self, row: Operands, part: int) -> Words:
+        return self._after_codes(row, part)
 
     @staticmethod
     def operand_count(coding: Coding) -> int:
-        return WORDS + coding.parts
+        return _code_count(coding) + coding.parts
 
     @staticmethod
     def closing_operands(groups: Sequence[Group]) -> list[Words]:
@@ -186,14 +219,13 @@ class SpanArithmetic(_IntegerArithmetic):
 
     def add_group(self, group: Number, rows: Sequence[Operands]) -> None:
         for part in range(self.coding.parts):
-            multipliers = [partial(row, WORDS + part) for row in rows]
             if tier().saturates:
-                self._add_part(group, part, rows, self._whole, multipliers)
+                self._add_part(group, part, rows, self._whole)
                 continue
             dots = self._zeros(Words, spilled=False)
             self._add_part(group, part, rows, dots)
             for cell, total in self.totals.items():
-                multiplier = multipliers[cell[1]]().as_floats()
+                multiplier = self._factors(rows[cell[1]], part).as_floats()
                 total.now = dots[cell].now.to_floats().times_plus(multiplier, total.now)
 
     def close(self, rows: Sequence[Operands]) -> Iterator[Floats]:

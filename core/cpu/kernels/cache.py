@@ -6,13 +6,16 @@ A quantized plane holds its half-precision scales, then its codes, each in that 
 """
 
 from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
 
 from core.cpu.compiler.control import Int, Number, loop, tier
 from core.cpu.compiler.halves import HALF_MAX
 from core.cpu.compiler.memory import FloatPointer, HalfPointer, Pointer, strips
 from core.cpu.compiler.vectors import Floats, Words
 from core.cpu.geometry import GROUP, KEY_TILE
-from core.weights import WeightType, row_bytes
+from core.weights import Bytes, WeightType, row_bytes
 
 _ZERO = {WeightType.Q8_0: 128, WeightType.Q4_0: 8}
 Elements = FloatPointer | HalfPointer
@@ -120,9 +123,41 @@ class CacheFormat:
     key_type: WeightType
     value_type: WeightType
 
-    def tile(self, cache: Pointer, slots: Int, head: Int, number: Int) -> tuple[Plane, Plane]:
+    def tile(self, memory: Pointer, slots: Int, head: Int, number: Int) -> tuple[Plane, Plane]:
         """The keys and values of the positions from number · KEY_TILE on."""
         slot_bytes = row_bytes(self.key_type, self.size) + row_bytes(self.value_type, self.size)
-        start = cache + (head * slots + number * KEY_TILE % slots) * slot_bytes
+        start = memory + (head * slots + number * KEY_TILE % slots) * slot_bytes
         keys = Plane(start, self.key_type, self.size, transposed=True)
         return keys, Plane(start + keys.bytes, self.value_type, self.size, transposed=False)
+
+    def tiles(self, memory: Bytes, heads: int) -> Bytes:
+        """A cache's memory as [head][tile][byte]."""
+        return memory.reshape(heads, -1, len(_byte_positions(self)))
+
+    def copy_slots(self, target: Bytes, source: Bytes, slots: range) -> None:
+        """Between the tiles that those slots lie in, leaving the other slots as they are."""
+        for index, origin in enumerate(
+            range(tiles_of(slots).start * KEY_TILE, slots.stop, KEY_TILE)
+        ):
+            first, end = max(slots.start - origin, 0), min(slots.stop - origin, KEY_TILE)
+            if end - first == KEY_TILE:
+                target[:, index] = source[:, index]
+            else:
+                wanted = (first <= _byte_positions(self)) & (_byte_positions(self) < end)
+                np.copyto(target[:, index], source[:, index], where=wanted)
+
+
+def tiles_of(slots: range) -> slice:
+    return slice(slots.start // KEY_TILE, -(-slots.stop // KEY_TILE))
+
+
+@cache
+def _byte_positions(form: CacheFormat) -> Bytes:
+    """Which of a tile's positions each of its bytes belongs to."""
+    positions, parts = np.arange(KEY_TILE, dtype=np.uint8), []
+    for kind, transposed in ((form.key_type, True), (form.value_type, False)):
+        halves = form.size if kind is WeightType.F16 else form.size // GROUP
+        for count, width in ((halves, 2), (row_bytes(kind, form.size) - 2 * halves, 1)):
+            widened = positions.repeat(width)
+            parts.append(np.tile(widened, count) if transposed else widened.repeat(count))
+    return np.concatenate(parts)

@@ -1,17 +1,34 @@
-"""The gated delta rule. A chunk is one head for all the step's tokens."""
+"""The gated delta rule. A chunk is one head for all the step's tokens.
+
+A state lags behind: its matrices lack the last few tokens, whose updates wait in a journal. The
+next step applies those that it keeps, and so may start anywhere within a short step.
+"""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from core.cpu.compiler.control import Int, Variable, loop, tier, when
+from core.backend import SHORT_STEP
+from core.cpu.compiler.control import Int, Number, Variable, loop, tier, when
 from core.cpu.compiler.functions import sigmoid
 from core.cpu.compiler.kernel import scalar_kernel, vector_kernel
-from core.cpu.compiler.memory import FloatPointer, strips
+from core.cpu.compiler.memory import FloatPointer, IntPointer, strips
 from core.cpu.compiler.native import Array, widened
 from core.cpu.compiler.vectors import Floats
+from core.cpu.geometry import update_floats
 from core.cpu.kernels.rows import activate, inverse_rms
 from core.ops import Activation
 
 _SLAB_VECTORS = 4
+_START, _LENGTH, _KEPT = range(3)
+"""The journal's header: its first position, its entries, and how many this step keeps."""
+
+
+@scalar_kernel
+def turn_journal(tokens: int, position: int, header: Array[int]) -> None:
+    header[_KEPT] = max(0, min(position - header[_START], header[_LENGTH]))
+    header[_LENGTH] = tokens if tokens <= SHORT_STEP else 1
+    header[_START] = position + tokens - header[_LENGTH]
 
 
 @scalar_kernel
@@ -40,6 +57,7 @@ def convolve(
     tokens: Int,
     out: FloatPointer,
     mixed: FloatPointer,
+    header: IntPointer,
     history: FloatPointer,
     weights: FloatPointer,
     channels: Int,
@@ -49,14 +67,18 @@ def convolve(
     size: int,
     taps: int,
 ) -> None:
-    """Queries and keys come out at unit length. `out` is [head][token][size]."""
+    """Queries and keys come out at unit length. `out` is [head][token][size].
+
+    `history` holds the inputs of the journal's tokens, after the few before them.
+    """
     out += chunk * tokens * size
+    settled = tokens - header[_LENGTH]
     for element in loop(size, step=tier().lanes):
         channel = chunk * size + element
         filters = (weights + channel * taps).load(taps * tier().lanes)
         by_tap = [filters.pick(range(tap, filters.length, taps)) for tap in range(taps)]
-        places = [history + channels * age + channel for age in range(taps - 1)]
-        earlier = [Variable(place.load()) for place in places]
+        first = history + header[_KEPT] * channels + channel
+        earlier = [Variable((first + channels * tap).load()) for tap in range(taps - 1)]
         for token in loop(tokens):
             inputs = [*(each.now for each in earlier), (mixed + token * channels + channel).load()]
             total = Floats.full(0)
@@ -65,8 +87,9 @@ def convolve(
             (out + token * size + element).store(total * sigmoid(total))
             for each, newer in zip(earlier, inputs[1:], strict=True):
                 each.now = newer
-        for place, each in zip(places, earlier, strict=True):
-            place.store(each.now)
+            with when(token + 1 > settled):
+                for tap, x in enumerate(inputs):
+                    (history + (token - settled + tap) * channels + channel).store(x)
     with when(chunk < key_heads * 2):
         for token in loop(tokens):
             row = out + token * size
@@ -75,26 +98,73 @@ def convolve(
                 strip.store(row, strip.load(row) * factor)
 
 
-def _weighted_rows(
-    slab: FloatPointer, vectors: int, factors: FloatPointer, size: int
-) -> list[Floats]:
-    """The sum of the slab's rows times their factors. Two sets of sums hide the latency."""
-    sums = [[Variable(Floats.full(0)) for _ in range(vectors)] for _ in range(2)]
-    for pair in loop(size, step=2):
-        for odd, totals in enumerate(sums):
-            for vector, total in enumerate(totals):
-                row = (slab + ((pair + odd) * vectors + vector) * tier().lanes).load()
-                total.now = row.times_plus(factors[pair + odd], total.now)
-    return [even.now + odd.now for even, odd in zip(*sums, strict=True)]
+@dataclass(frozen=True)
+class _Update:
+    """matrix · keep + key ⊗ correction, as a journal entry lays it out."""
+
+    start: FloatPointer
+    size: int
+
+    @classmethod
+    def at(cls, entries: FloatPointer, index: Number, size: int) -> "_Update":
+        return cls(entries + index * update_floats(size), size)
+
+    @property
+    def key(self) -> FloatPointer:
+        return self.start
+
+    @property
+    def correction(self) -> FloatPointer:
+        return self.start + self.size
+
+    @property
+    def keep(self) -> FloatPointer:
+        return self.start + 2 * self.size
+
+
+def _sweep(
+    source: FloatPointer,
+    target: FloatPointer,
+    update: _Update,
+    columns: Sequence[Int],
+    probes: Sequence[FloatPointer],
+) -> list[list[Floats]]:
+    """Update a slab, and on the way multiply each probe by the result."""
+    keep, corrections = update.keep[0], [(update.correction + at).load() for at in columns]
+    sums = [[Variable(Floats.full(0)) for _ in columns] for _ in probes]
+    for row in loop(update.size):
+        key, factors = update.key[row], [probe[row] for probe in probes]
+        for vector, correction in enumerate(corrections):
+            index = (row * len(columns) + vector) * tier().lanes
+            updated = correction.times_plus(key, (source + index).load() * keep)
+            (target + index).store(updated)
+            for totals, factor in zip(sums, factors, strict=True):
+                totals[vector].now = updated.times_plus(factor, totals[vector].now)
+    return [[total.now for total in totals] for totals in sums]
+
+
+def _copy(target: FloatPointer, source: FloatPointer, size: Number) -> None:
+    for strip in strips(size):
+        strip.store(target, strip.load(source))
+
+
+def _dot(first: FloatPointer, second: FloatPointer, size: int) -> Floats:
+    total = Variable(Floats.full(0))
+    for strip in strips(size):
+        total.now = strip.load(first).times_plus(strip.load(second), total.now)
+    return total.now.sum()
 
 
 @vector_kernel
 def recur(
     chunk: Int,
+    scratch: FloatPointer,
     tokens: Int,
     out: FloatPointer,
     convolved: FloatPointer,
     matrices: FloatPointer,
+    header: IntPointer,
+    journal: FloatPointer,
     kept: FloatPointer,
     rates: FloatPointer,
     gate: FloatPointer,
@@ -106,29 +176,45 @@ def recur(
     size: int,
 ) -> None:
     """A matrix's columns are independent, so it is kept in slabs that fit the first-level cache."""
-    lanes = tier().lanes
-    vectors = min(_SLAB_VECTORS, size // lanes)
+    width = min(_SLAB_VECTORS * tier().lanes, size)
     heads = chunk % key_heads, key_heads + chunk % key_heads, key_heads * 2 + chunk
-    for column in loop(size, step=vectors * lanes):
+    journal += chunk * (SHORT_STEP * update_floats(size))
+    settled, replayed = tokens - header[_LENGTH], header[_KEPT]
+    # The last kept update, or one that changes nothing, goes with the first token's sweep.
+    draft, waiting = scratch, _Update(scratch + size * width, size)
+    fresh = _Update.at(waiting.start, 1, size).start
+    for strip in strips(2 * size):
+        strip.store(waiting.start, Floats.full(0))
+    waiting.keep.store(Floats.full(1, 1))
+    with when(replayed > 0):
+        _copy(waiting.start, _Update.at(journal, replayed - 1, size).start, update_floats(size))
+
+    for column in loop(size, step=width):
         slab = matrices + (chunk * size + column) * size
+        columns = [column + at for at in range(0, width, tier().lanes)]
+        for entry in loop(replayed - 1):
+            _sweep(slab, slab, _Update.at(journal, entry, size), columns, ())
+        source, previous = Variable(slab), Variable(waiting.start)
         for token in loop(tokens):
             query, key, value = (convolved + (head * tokens + token) * size for head in heads)
-            at = token * value_heads + chunk
-            keep, recalled = kept[at], _weighted_rows(slab, vectors, key, size)
-            corrections = [
-                ((value + column + vector * lanes).load() - memory * keep) * rates[at]
-                for vector, memory in enumerate(recalled)
-            ]
-            answers = [Variable(Floats.full(0)) for _ in range(vectors)]
-            for row in loop(size):
-                key_element, query_element = key[row], query[row]
-                for vector, answer in enumerate(answers):
-                    place = slab + (row * vectors + vector) * lanes
-                    updated = corrections[vector].times_plus(key_element, place.load() * keep)
-                    place.store(updated)
-                    answer.now = updated.times_plus(query_element, answer.now)
-            for vector, answer in enumerate(answers):
-                (out + at * size + column + vector * lanes).store(answer.now * size**-0.5)
+            target = (token > settled).choose(draft, slab)
+            pending = _Update(previous.now, size)
+            recalled, answers = _sweep(source.now, target, pending, columns, (key, query))
+            at, update = (
+                token * value_heads + chunk,
+                _Update.at(fresh, (token - settled).at_least(0), size),
+            )
+            overlap = _dot(key, query, size)
+            _copy(update.key, key, size)
+            update.keep.store(kept[at])
+            for place, memory, answer in zip(columns, recalled, answers, strict=True):
+                correction = ((value + place).load() - memory * kept[at]) * rates[at]
+                (update.correction + place).store(correction)
+                y = correction.times_plus(overlap, answer * kept[at])
+                (out + at * size + place).store(y * size**-0.5)
+            source.now, previous.now = target, update.start
+    _copy(journal, fresh, header[_LENGTH] * update_floats(size))
+
     for token in loop(tokens):
         start = (token * value_heads + chunk) * size
         factor = inverse_rms(out + start, size, epsilon)

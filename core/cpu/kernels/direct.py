@@ -59,7 +59,9 @@ def multiply_directly(
             ahead = weights + (first + lanes) * stride + span * (lanes * span_bytes)
             for index, group in decode(kind, start, offsets, columns - span * SPAN):
                 prefetch_share(kind, ahead, index)
-                arithmetic.add_group(index, [arithmetic.operands(group).__getitem__])
+                arithmetic.add_group(
+                    index, [arithmetic.operands(arithmetic.coding, group).__getitem__]
+                )
                 groups.append(group)
             results = arithmetic.close([arithmetic.closing_operands(groups).__getitem__])
             for total, result in zip(totals, results, strict=True):

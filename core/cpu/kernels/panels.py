@@ -25,8 +25,8 @@ def panel_rows(on: Tier) -> int:
 
 
 def _tile_sizes(coding: Coding) -> tuple[int, ...]:
-    """In tokens. Signed codes and runs of two take more registers for the codes."""
-    return (4, 2) if coding.signed or short_run(coding) == 2 else (6, 4, 2)
+    """In tokens. Runs of two take more registers for the codes."""
+    return (5, 4, 2) if short_run(coding) == 2 else (6, 4, 2)
 
 
 class _Panel:
@@ -65,7 +65,7 @@ def fill_panel(
             kind, weights, lane_offsets(vector * lanes, rows, stride), columns
         ):
             prefetch_share(kind, ahead, index)
-            for number, operand in enumerate(arithmetic.operands(group)):
+            for number, operand in enumerate(arithmetic.operands(coding_of(kind, tier()), group)):
                 panel.place(index, vector, number).write(operand.value)
             groups.append(group)
         for number, operand in enumerate(arithmetic.closing_operands(groups)):

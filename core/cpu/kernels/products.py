@@ -28,6 +28,8 @@ class Matrix(NamedTuple):
     packed: int
     token_bytes: int
     """Of a span of the packed input."""
+    most_direct: int
+    """Tokens; more go through a panel."""
     one_token: int
     two_tokens: int
     four_tokens: int
@@ -59,19 +61,20 @@ def _multiply(
     packed = matrix.packed + batch.first * matrix.token_bytes
     span_stride, row_stride = packed_rows * matrix.token_bytes, matrix.row_stride
     sums_stride = (batch.size + TILE_OVERHANG) * lanes
-    if batch.size <= 4:
-        kernel = (matrix.one_token, matrix.two_tokens, matrix.four_tokens)[min(batch.size - 1, 2)]
-        call_routine(
-            kernel,
-            sums,
-            sums_stride,
-            weights,
-            row_stride,
-            rows,
-            matrix.columns,
-            packed,
-            span_stride,
-        )
+    if batch.size <= matrix.most_direct:
+        for token in range(0, batch.size, 4):
+            kernels = matrix.one_token, matrix.two_tokens, matrix.four_tokens
+            call_routine(
+                kernels[min(batch.size - token - 1, 2)],
+                sums + 4 * token * lanes,
+                sums_stride,
+                weights,
+                row_stride,
+                rows,
+                matrix.columns,
+                packed + token * matrix.token_bytes,
+                span_stride,
+            )
         return
     for column in range(0, matrix.columns, SPAN):
         columns = min(SPAN, matrix.columns - column)

@@ -88,6 +88,8 @@ def attend(recorder: Recorder, op: ops.Attend) -> None:
 
 def delta_net(recorder: Recorder, op: ops.DeltaNet) -> None:
     work, state = recorder.work(op), op.state
+    parts = recorder.storage.recurrent_addresses(state)
+    recorder.job(delta.turn_journal, 1, WHOLE_STEP, header=parts["header"])
     recorder.job(
         delta.tabulate_rates,
         kept=work["kept"],
@@ -104,7 +106,8 @@ def delta_net(recorder: Recorder, op: ops.DeltaNet) -> None:
         WHOLE_STEP,
         out=work["convolved"],
         mixed=op.mixed,
-        history=recorder.storage.address(state) + sizes.matrices_bytes(state),
+        header=parts["header"],
+        history=parts["history"],
         weights=op.convolution,
         channels=state.channels,
         key_heads=state.key_heads,
@@ -115,7 +118,9 @@ def delta_net(recorder: Recorder, op: ops.DeltaNet) -> None:
         state.value_heads,
         WHOLE_STEP,
         out=op.out,
-        matrices=state,
+        matrices=parts["matrices"],
+        header=parts["header"],
+        journal=parts["journal"],
         gate=op.gate,
         key_heads=state.key_heads,
         value_heads=state.value_heads,

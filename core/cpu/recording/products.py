@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from core import ops
-from core.backend import round_up
+from core.backend import SHORT_STEP, round_up
 from core.cpu import geometry, sizes
 from core.cpu.decoders import coding_of
 from core.cpu.geometry import Packing
@@ -109,6 +109,7 @@ class _Products:
             end_chunk=end_chunk,
             packed=self.work[form.name],
             token_bytes=form.value,
+            most_direct=SHORT_STEP if form is Packing.FLOATS else 4,
             one_token=library.slot(directly.given(tokens=1)),
             two_tokens=library.slot(directly.given(tokens=2)),
             four_tokens=library.slot(directly.given(tokens=4)),
