@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import closing, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -18,11 +18,11 @@ from core.cuda.source import Module
 from core.cuda.streaming import Streamer
 from core.cuda.upload import load_weights
 from core.errors import DeviceError
-from core.ops import Attend, Embed, Pick, State, Value
+from core.ops import Attend, Embed, Op, Pick, State, Value
 from core.progress import Report, ignore_progress
 from core.weights import Bytes, Floats
 
-_KEPT_RECORDINGS = 16
+_KEPT_STEP_SIZES = 4
 
 
 def tiers(device: Device) -> tuple[str, ...]:
@@ -43,7 +43,7 @@ class CudaBackend:
         self._stop = stop
         self._compiler = Compiler(card.architecture, kernel_cache)
         self._graphs: dict[tuple[Segment, int], Action] = {}
-        self._launches = lru_cache(_KEPT_RECORDINGS)(self._record)
+        self._launches = lru_cache(_KEPT_STEP_SIZES * len(layout.ops))(self._record)
         self._op_types = {segment: set(map(type, segment.ops)) for segment in layout.segments}
         self._step_words: dict[int, tuple[int, ...]] = {}
         self._streamer: Streamer | None = None
@@ -71,10 +71,12 @@ class CudaBackend:
             if step.count <= SHORT_STEP:
                 self._graph(segment, step.count)()
                 return
-            for launch in self._launches(segment, step.count):
+            # An op is recorded for a new size while the card works on the ops before it.
+            for op in segment.ops:
                 if self._stop[0]:
                     return
-                launch()
+                for launch in self._launches(op, step.count):
+                    launch()
 
     def read(self, value: Value, count: int) -> Floats:
         with using_card(self._index):
@@ -129,20 +131,18 @@ class CudaBackend:
             for module, cubin in self._compiler.cubins(missing, report).items():
                 self._stream.load(module, cubin)
 
-    def _record(self, segment: Segment, count: int) -> list[Action]:
-        actions: list[Action] = []
-        for op in segment.ops:
-            launches = record(self._target, op, count)
-            self._load({launch.module for launch in launches}, ignore_progress)
-            bound = [self._stream.bind(launch) for launch in launches]
-            if self._streamer and op in self._target.memory.fetches:
-                bound = [self._streamer.around(op, bound)]
-            actions += bound
-        return actions
+    def _record(self, op: Op, count: int) -> list[Action]:
+        launches = record(self._target, op, count)
+        self._load({launch.module for launch in launches}, ignore_progress)
+        bound = [self._stream.bind(launch) for launch in launches]
+        if self._streamer and op in self._target.memory.fetches:
+            return [partial(self._streamer.run, op, bound)]
+        return bound
 
     def _graph(self, segment: Segment, count: int) -> Action:
         if (segment, count) not in self._graphs:
-            self._graphs[segment, count] = self._stream.capture(self._record(segment, count))
+            launches = [launch for op in segment.ops for launch in self._record(op, count)]
+            self._graphs[segment, count] = self._stream.capture(launches)
         return self._graphs[segment, count]
 
     def _host_buffer(self, size: int) -> Bytes:

@@ -1,12 +1,12 @@
 """What the host must know of each weight type's form on the card (see kernels/matrix.cuh)."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 
 import gguf.quants
 import numpy as np
-from numpy.typing import ArrayLike
 
 from core.backend import round_up
 from core.weights import Tensor, WeightType
@@ -75,19 +75,43 @@ def packed_bytes(matrix: Tensor) -> int:
     return math.prod(matrix.shape[:-2]) * round_up(matrix.rows, TILE) * packed_row_bytes(matrix)
 
 
-def _as_words(values: ArrayLike) -> str:
-    return ", ".join(map(hex, np.asarray(values, np.int8).ravel().view("<u4")))
+@cache
+def _code_book(name: str) -> list[int]:
+    """A byte for each value, four to a word."""
+    if name.endswith("_VALUES"):
+        values = np.array(
+            (gguf.quants.IQ4_NL if name == "IQ4_VALUES" else gguf.quants.MXFP4).kvalues
+        )
+    else:
+        ternary = name == "IQ1_GRID"
+        codec = gguf.quants.IQ1_S if ternary else getattr(gguf.quants, name.removesuffix("_GRID"))
+        codec.init_grid()
+        values = np.asarray(codec.grid) + ternary
+    return list(map(int, np.asarray(values, np.int8).ravel().view("<u4")))
+
+
+def _tables(kinds: Iterable[WeightType]) -> list[str]:
+    return list(dict.fromkeys(table for kind in kinds if (table := FORMATS[kind].table)))
+
+
+def grid_bytes(kinds: Iterable[WeightType]) -> int:
+    """The shared memory that these types' grids take."""
+    return sum(4 * len(_code_book(name)) for name in _tables(kinds) if name.endswith("_GRID"))
 
 
 @cache
-def table_source(name: str) -> str:
-    """The CUDA definition of a code book: a byte for each value."""
-    if name == "IQ4_VALUES":
-        return f"#define {name} {_as_words(gguf.quants.IQ4_NL.kvalues)}"
-    if name == "FP4_VALUES":
-        return f"#define {name} {_as_words(gguf.quants.MXFP4.kvalues)}"
-    ternary = name == "IQ1_GRID"
-    codec = gguf.quants.IQ1_S if ternary else getattr(gguf.quants, name.removesuffix("_GRID"))
-    codec.init_grid()
-    words = _as_words(np.asarray(codec.grid) + ternary)
-    return f"#define {name} {name}\n__device__ const __align__(8) u32 {name}[] = {{{words}}};"
+def tables_source(kinds: tuple[WeightType, ...]) -> str:
+    """Defines the code books, and `LOAD_GRIDS`, which copies the large ones to shared memory."""
+    lines, copies = [], []
+    for name in _tables(kinds):
+        words = ", ".join(map(hex, _code_book(name)))
+        if name.endswith("_GRID"):
+            lines += [
+                f"#define {name} {name}",
+                f"__device__ const __align__(16) u32 STORED_{name}[] = {{{words}}};",
+                f"__shared__ __align__(16) u32 {name}[{len(_code_book(name))}];",
+            ]
+            copies.append(f"load_grid({name}, STORED_{name});")
+        else:
+            lines.append(f"#define {name} {words}")
+    return "\n".join([*lines, f"#define LOAD_GRIDS() {' '.join(copies)}"])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
-from core.cuda.formats import FORMATS, table_source
+from core.cuda.formats import FORMATS, tables_source
 from core.weights import WeightType
 
 _NEEDS = re.compile(r"\A// Needs: (.+)")
@@ -39,15 +39,13 @@ class Module:
     """The kernel knows them as `Types`, and the first as `FirstListed`."""
 
     def source(self) -> str:
-        formats = [FORMATS[kind] for kind in self.types]
-        tables = dict.fromkeys(form.table for form in formats if form.table)
-        decoders = _with_needs(form.file for form in formats)
+        decoders = _with_needs(FORMATS[kind].file for kind in self.types)
         rest = [name for name in _with_needs([self.file]) if name not in decoders]
         return "\n".join(
             [
                 f"#define LEVEL {self.level}",
                 _located("base.cuh"),
-                *map(table_source, tables),
+                tables_source(self.types),
                 *map(_located, decoders),
                 *self._declarations(),
                 *map(_located, rest),

@@ -20,20 +20,16 @@ class Streamer:
         self._fetcher = ThreadPoolExecutor(1)
         self._uploader = Uploader(stream, target, target.memory.fetching, target.buffer("staging"))
 
-    def around(self, op: Op, launches: list[Action]) -> Action:
-        """The op's launches as one action, so that a stop cannot leave its slot unreleased."""
+    def run(self, op: Op, launches: list[Action]) -> None:
+        """Waits for the op's matrices to arrive, but not for its kernels."""
         number = self._ops.index(op)
-
-        def run() -> None:
-            for ahead in range(FETCH_SLOTS):
-                self._request(number + ahead)
-            self._filling[number % FETCH_SLOTS][1].result()
-            for launch in launches:
-                launch()
-            self._released[number % FETCH_SLOTS].place()
-            self._request(number + FETCH_SLOTS)
-
-        return run
+        for ahead in range(FETCH_SLOTS):
+            self._request(number + ahead)
+        self._filling[number % FETCH_SLOTS][1].result()
+        for launch in launches:
+            launch()
+        self._released[number % FETCH_SLOTS].place()
+        self._request(number + FETCH_SLOTS)
 
     def close(self) -> None:
         self._fetcher.shutdown(cancel_futures=True)

@@ -28,13 +28,10 @@ struct CacheRows {
   // Eight elements as they are stored, from a multiple of eight; zeros unless `wanted`.
   INLINE uint4 load(int row, int first, bool wanted) const {
     const u32 at = row * SIZE + first;
-    uint4 stored = {};
-    if (!wanted) return stored;
-    if (BITS == 16) return *(const uint4*)(codes + 2 * at);
-    if (BITS == 8) *(uint2*)&stored = *(const uint2*)(codes + at);
-    if (BITS == 4) stored.x = *(const u32*)(codes + at / 2);
-    stored.z = scales[at / 32];
-    return stored;
+    if (BITS == 16) return wanted ? *(const uint4*)(codes + 2 * at) : uint4{};
+    const uint2 eight = BITS == 8 && wanted ? *(const uint2*)(codes + at) : uint2{};
+    const u32 nibbles = BITS == 4 && wanted ? *(const u32*)(codes + at / 2) : 0;
+    return make_uint4(BITS == 8 ? eight.x : nibbles, eight.y, wanted ? scales[at / 32] : 0, 0);
   }
 
   static INLINE u32 four_codes(uint4 stored, int i) {
@@ -44,7 +41,8 @@ struct CacheRows {
   static INLINE void to_floats(float* to, uint4 stored) {
     UNROLL for (int i = 0; i < 8; i++) {
       const int code = four_codes(stored, i / 4) >> i % 4 * 8 & 255;
-      to[i] = BITS == 16 ? half_of((&stored.x)[i / 2], i % 2) : (code - ZERO) * half_of(stored.z, 0);
+      to[i] =
+          BITS == 16 ? half_of((&stored.x)[i / 2], i % 2) : (code - ZERO) * half_of(stored.z, 0);
     }
   }
 
@@ -56,9 +54,18 @@ struct CacheRows {
     return make_uint4(front.x, front.y, back.x, back.y);
   }
 
-  INLINE void copy_to_shared(u16* to, int row, int first, bool wanted) const {
-    if (BITS == 16) return copy_async(to, codes + 2 * (row * SIZE + first), wanted);
-    *(uint4*)to = to_halves(load(row, first, wanted));
+  // A copy to shared memory has two halves, with other work between them. What cannot go there by
+  // itself waits in registers.
+  static constexpr bool GOES_BY_ITSELF = BITS == 16 && LEVEL >= 80;
+
+  INLINE uint4 begin_copy(u16* to, int row, int first, bool wanted) const {
+    if (!GOES_BY_ITSELF) return load(row, first, wanted);
+    copy_async(to, codes + 2 * (row * SIZE + first), wanted);
+    return {};
+  }
+
+  static INLINE void end_copy(u16* to, uint4 begun) {
+    if (!GOES_BY_ITSELF) *(uint4*)to = to_halves(begun);
   }
 #endif
 

@@ -43,7 +43,9 @@ INLINE T lanes_sum(T value) {
   return value;
 }
 
-INLINE float2 quad_sum(float2 pair) { return make_float2(lanes_sum<4>(pair.x), lanes_sum<4>(pair.y)); }
+INLINE float2 quad_sum(float2 pair) {
+  return make_float2(lanes_sum<4>(pair.x), lanes_sum<4>(pair.y));
+}
 
 template <int END = 32, int FIRST = 1>
 INLINE float lanes_max(float value) {

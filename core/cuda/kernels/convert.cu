@@ -9,7 +9,7 @@ struct Destinations {
   // Calls use(batch, row in the batch).
   template <class Use>
   INLINE void for_each(Use use) const {
-    _Pragma("unroll 1") for (int copy = 0; copy < copies; copy++) {
+    ROLLED for (int copy = 0; copy < copies; copy++) {
       int2 place = make_int2(blockIdx.x / batch_size, blockIdx.x % batch_size);
       if (lists.places) {
         place = lists.places[blockIdx.x * copies + copy];
@@ -30,7 +30,8 @@ KERNEL(THREADS) convert_to_bytes(Input input, Destinations to) {
     converter.store_squares(squares + chunk);
     to.for_each([&](u64 batch, int row) {
       const u64 stage = batch * STAGES_IN_ROW + 2 * chunk;
-      converter.store_groups((ByteGroup*)input.converted + stage * stage_groups + 4 * row, stage_groups);
+      converter.store_groups((ByteGroup*)input.converted + stage * stage_groups + 4 * row,
+                             stage_groups);
     });
   }
   __syncthreads();
@@ -60,7 +61,8 @@ KERNEL(THREADS) convert_to_halves(Input input, Destinations to) {
     UNROLL for (int round = 0; round < ROUNDS; round++) {
       const u32 slice = round * THREADS + threadIdx.x;
       if (slice >= SLICES) break;
-      u8* stage = input.converted + (batch * STAGES_IN_ROW + slice / 8) * to.batch_size * HALF_STAGE_ROW;
+      u8* stage =
+          input.converted + (batch * STAGES_IN_ROW + slice / 8) * to.batch_size * HALF_STAGE_ROW;
       const auto pair = [&](int i) {
         return pack_halves(values[round][i] * inverse, values[round][i + 1] * inverse);
       };

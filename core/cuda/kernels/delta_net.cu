@@ -29,7 +29,8 @@ KERNEL(SIZE) convolve(DeltaNet net) {
   float taps[TAPS], x = 0;
   UNROLL for (int i = 0; i < TAPS; i++) taps[i] = net.convolution[channel * TAPS + i];
   wait_for_earlier_kernels();
-  UNROLL for (int i = 0; i < TAPS; i++) x = fmaf(taps[i], net.input(token + i + 1 - TAPS, channel), x);
+  UNROLL for (int i = 0; i < TAPS; i++)
+    x = fmaf(taps[i], net.input(token + i + 1 - TAPS, channel), x);
   x *= sigmoid(x);
 
   const int head = blockIdx.y - 2 * KEY_HEADS;
@@ -73,7 +74,8 @@ INLINE void stage_tokens(StagedToken* staged, const DeltaNet& net, int first, in
     const int channel = at < SIZE       ? key_start + at
                         : at < 2 * SIZE ? KEY_HEADS * SIZE + key_start + at - SIZE
                                         : value_start + at - 2 * SIZE;
-    copy_async((float*)(staged + token) + at, net.convolved + (u64)(first + token) * CHANNELS + channel);
+    copy_async((float*)(staged + token) + at,
+               net.convolved + (u64)(first + token) * CHANNELS + channel);
   }
   commit_copies();
   if (threadIdx.x < count)
@@ -102,10 +104,12 @@ KERNEL(THREADS) recur(DeltaNet net) {
       load_held(key, staged[i].key);
       load_held(query, staged[i].query);
       const float kept = staged[i].rates.x, recalled = kept * team_dot(row, key);
-      const float correction = (staged[i].values[threadIdx.x / TEAM] - recalled) * staged[i].rates.y;
+      const float correction =
+          (staged[i].values[threadIdx.x / TEAM] - recalled) * staged[i].rates.y;
       UNROLL for (int j = 0; j < HELD; j++) row[j] = fmaf(key[j], correction, kept * row[j]);
       const float result = team_dot(row, query) * rsqrtf(SIZE);
-      if (threadIdx.x % TEAM == 0) net.out[(u64)(first + i) * VALUE_HEADS * SIZE + element] = result;
+      if (threadIdx.x % TEAM == 0)
+        net.out[(u64)(first + i) * VALUE_HEADS * SIZE + element] = result;
     }
   }
   UNROLL for (int i = 0; i < HELD; i += 4)

@@ -8,12 +8,14 @@ template <class Compute>
 INLINE void fill_share(float* out, int width, Compute compute) {
   begin_kernel();
   const u64 token = blockIdx.x;
-  for (int column = blockIdx.y * THREADS + threadIdx.x; column < width; column += gridDim.y * THREADS)
+  for (int column = blockIdx.y * THREADS + threadIdx.x; column < width;
+       column += gridDim.y * THREADS)
     out[token * width + column] = compute(token, column);
 }
 
 KERNEL(THREADS) pick(float* out, int width, const float* x, const Step* step) {
-  fill_share(out, width, [&](u64 token, int i) { return x[(step->first_row + token) * width + i]; });
+  fill_share(out, width,
+             [&](u64 token, int i) { return x[(step->first_row + token) * width + i]; });
 }
 
 KERNEL(THREADS) cap(float* out, int width, const float* x, float limit) {

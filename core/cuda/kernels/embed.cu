@@ -8,6 +8,7 @@ KERNEL(32) embed(float* out, const u8* table, const Step* step, int columns, flo
   const int row = step->tokens[blockIdx.x], chunk = blockIdx.y;
   const u8* band = table + (u64)(row / BAND) * band_bytes<Type>(columns);
   const auto piece = Unit<Type>(band, chunk, columns).load();
+  LOAD_GRIDS();
   wait_for_earlier_kernels();
   if (quad_index() != row % BAND) return;
   out += (u64)blockIdx.x * columns;

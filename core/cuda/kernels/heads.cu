@@ -36,5 +36,6 @@ KERNEL(32 * WARPS) unmix_heads(Attention attention) {
   for (int i = lane_index(); i < SIZE; i += 32) work[i] = out[i];
   __syncwarp();
   mix_evenly(work);
-  for (int i = lane_index(); i < SIZE; i += 32) out[i] = work[i] * attention.gate(cache_head, row, i);
+  for (int i = lane_index(); i < SIZE; i += 32)
+    out[i] = work[i] * attention.gate(cache_head, row, i);
 }

@@ -4,7 +4,8 @@
 // An arrival is a word of shared memory that counts the copies that have landed in one place.
 INLINE void prepare_arrivals(u64* arrivals, int count) {
   for (int i = 0; i < count; i++)
-    asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(shared_address(arrivals + i)) : "memory");
+    asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(shared_address(arrivals + i))
+                 : "memory");
   asm volatile("fence.proxy.async;" ::: "memory");
 }
 
@@ -46,17 +47,18 @@ INLINE void pin(u32& value) { asm volatile("" : "+r"(value)::"memory"); }
 #define FIRST_32 FIRST_16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
 #define FIRST_48 FIRST_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
 #define FIRST_64 FIRST_48 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define WGMMA(n, sums, inputs, ...)                                                          \
+#define WGMMA(n, sums, inputs, ...)                                                         \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.f16.f16 {" sums "}, " inputs \
-               ", 1, 1, 1, 0;"                                                               \
-               : __VA_ARGS__                                                                 \
+               ", 1, 1, 1, 0;"                                                              \
+               : __VA_ARGS__                                                                \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(descriptor))
 
 // For each warp, N / 8 times mma_halves. `b + offset` is in N rows of 128 swizzled bytes.
 template <int N>
 INLINE void wgmma(float* c, const u32* a, const void* b, u32 offset) {
   constexpr u64 SWIZZLE_128 = 1ull << 62, EIGHT_ROW_STRIDE = (1024ull / 16) << 32;
-  const u64 descriptor = SWIZZLE_128 | EIGHT_ROW_STRIDE | (0x10000 + shared_address(b) / 16 + offset / 16);
+  const u64 descriptor =
+      SWIZZLE_128 | EIGHT_ROW_STRIDE | (0x10000 + shared_address(b) / 16 + offset / 16);
   if constexpr (N == 32) {
     WGMMA(32, FIRST_16, "{%16,%17,%18,%19}, %20", SUMS_16(0));
   } else if constexpr (N == 64) {

@@ -55,7 +55,8 @@ struct ChunkConverter {
   }
 
   INLINE void store_groups(PlainGroup* groups) const {
-    float4* to = (float4*)groups[quad_index() % 2 * 4 + quad_index() / 2].values + 2 * lane_in_quad();
+    float4* to =
+        (float4*)groups[quad_index() % 2 * 4 + quad_index() / 2].values + 2 * lane_in_quad();
     to[0] = make_float4(values[0], values[1], values[2], values[3]);
     to[1] = make_float4(values[4], values[5], values[6], values[7]);
   }

@@ -9,15 +9,16 @@ template <int COUNT, int WIDTH>
 struct Tile {
   __align__(16) u16 halves[COUNT][WIDTH + 8];
 
-  // Calls copy(to, row, first element) for every eight halves, shared among the threads.
-  template <class Copy>
-  INLINE void fill(Copy copy) {
-    constexpr int EIGHTS = COUNT * WIDTH / 8;
-    UNROLL for (int start = 0; start < EIGHTS; start += 32 * WARPS) {
-      const u32 i = start + threadIdx.x, row = i / (WIDTH / 8), element = i % (WIDTH / 8) * 8;
-      if (EIGHTS % (32 * WARPS) == 0 || i < EIGHTS) copy(&halves[row][element], row, element);
+  static constexpr int EIGHTS = COUNT * WIDTH / 8, ROUNDS = ceil_div(EIGHTS, 32 * WARPS);
+
+  // Calls use(round, halves, row, first element) for this thread's share of the eights.
+  template <class Use>
+  INLINE void for_each_eight(Use use) {
+    UNROLL for (int round = 0; round < ROUNDS; round++) {
+      const u32 i = round * 32 * WARPS + threadIdx.x;
+      const u32 row = i / (WIDTH / 8), element = i % (WIDTH / 8) * 8;
+      if (EIGHTS % (32 * WARPS) == 0 || i < EIGHTS) use(round, &halves[row][element], row, element);
     }
-    commit_copies();
   }
 
   // What a lane points at to load a square of 16, by its quarters down and then across,
@@ -27,7 +28,8 @@ struct Tile {
 
   // or across and then down.
   INLINE const u16* across_first(int row, int element) const {
-    return &halves[row + lane_index() / 16 * 8 + lane_index() % 8][element + lane_index() / 8 % 2 * 8];
+    return &halves[row + lane_index() / 16 * 8 + lane_index() % 8]
+                  [element + lane_index() / 8 % 2 * 8];
   }
 };
 
@@ -35,6 +37,33 @@ struct Tiles {
   Tile<ROWS, SIZE> queries;
   Tile<KEYS, SIZE> keys;
   Tile<KEYS, PART> values;
+};
+
+// Brings one tile after another from a head of a cache.
+template <class CacheType, class TileType>
+struct Fetcher {
+  const CacheType& cache;
+  TileType& tile;
+  int head, first_element, oldest, newest;
+  uint4 begun[TileType::ROUNDS];
+
+  // Slots that no row sees may hold anything, so they are read as zeros.
+  INLINE void begin(int first_key) {
+    const auto rows = cache.rows(head, first_key);
+    tile.for_each_eight([&](int round, u16* to, int row, int element) {
+      const bool inside = SIZE % PART == 0 || first_element + element < SIZE;
+      const bool wanted = inside && (u32)(first_key + row - oldest) <= (u32)(newest - oldest);
+      begun[round] = rows.begin_copy(to, row, inside ? first_element + element : 0, wanted);
+    });
+    commit_copies();
+  }
+
+  INLINE void end() {
+    tile.for_each_eight(
+        [&](int round, u16* to, int, int) { CacheType::Rows::end_copy(to, begun[round]); });
+    wait_for_copies<0>();
+    __syncthreads();
+  }
 };
 
 // A warp's 16 rows. A lane has two of them, eight apart.
@@ -61,7 +90,8 @@ struct WarpRows {
   INLINE void weigh(const Attention& attention, int first_key, bool all_seen) {
     UNROLL for (int r = 0; r < 2; r++) {
       const auto score_at = [&](int i) -> float& { return scores[i / 2][2 * r + i % 2]; };
-      UNROLL for (int i = 0; i < KEYS / 4; i++) score_at(i) = attention.score(score_at(i), factors[r]);
+      UNROLL for (int i = 0; i < KEYS / 4; i++)
+        score_at(i) = attention.score(score_at(i), factors[r]);
       if (!all_seen) {
         UNROLL for (int i = 0; i < KEYS / 4; i++)
           if (!attention.sees(positions[r], first_key + i / 2 * 8 + 2 * lane_in_quad() + i % 2))
@@ -106,30 +136,30 @@ struct WarpRows {
 };
 
 // A tile's values arrive while its keys are scored, and the next keys while the values are added.
-// Grid: (cache heads · PARTS, batches of ROWS rows). The last rows see most keys, so they go first.
+// Grid: (cache heads · PARTS, batches of ROWS rows). The last rows see most, so they go first.
 KERNEL(32 * WARPS) long_attention(Attention attention, PreparedQueries queries) {
   Tiles& tiles = *(Tiles*)dynamic_shared;
   begin_kernel();
   const int cache_head = blockIdx.x / PARTS, first_element = blockIdx.x % PARTS * PART;
-  const int first_row = (gridDim.y - 1 - blockIdx.y) * ROWS, last_row = attention.tokens * GROUP - 1;
-  const auto position_of = [&](int row) { return attention.step->position + min(row, last_row) / GROUP; };
-  const auto place_of = [&](int row) { return (u64)cache_head * (last_row + 1) + min(row, last_row); };
+  const int first_row = (gridDim.y - 1 - blockIdx.y) * ROWS;
+  const int last_row = attention.tokens * GROUP - 1;
+  const auto position_of = [&](int row) {
+    return attention.step->position + min(row, last_row) / GROUP;
+  };
+  const auto place_of = [&](int row) {
+    return (u64)cache_head * (last_row + 1) + min(row, last_row);
+  };
   const int earliest = position_of(first_row), newest = position_of(first_row + ROWS - 1);
   const int oldest = attention.oldest_seen_from(earliest);
 
-  // Slots that no row sees may hold anything, so they are read as zeros.
-  const auto fetch = [&](auto& tile, const auto& cache, int first_key, int from_element) {
-    const auto rows = cache.rows(cache_head, first_key);
-    tile.fill([&](u16* to, int row, int element) {
-      const bool inside = SIZE % PART == 0 || from_element + element < SIZE;
-      const bool wanted = inside && (u32)(first_key + row - oldest) <= (u32)(newest - oldest);
-      rows.copy_to_shared(to, row, inside ? from_element + element : 0, wanted);
-    });
-  };
-  tiles.queries.fill([&](u16* to, int row, int element) {
+  Fetcher<Keys, decltype(tiles.keys)> keys = {attention.keys, tiles.keys, cache_head, 0,
+                                              oldest,         newest};
+  Fetcher<Values, decltype(tiles.values)> values = {attention.values, tiles.values, cache_head,
+                                                    first_element,    oldest,       newest};
+  tiles.queries.for_each_eight([&](int, u16* to, int row, int element) {
     copy_async(to, queries.halves + place_of(first_row + row) * SIZE + element);
   });
-  fetch(tiles.keys, attention.keys, oldest / KEYS * KEYS, 0);
+  keys.begin(oldest / KEYS * KEYS);
 
   const int own_row = first_row + 16 * warp_index() + quad_index();
   WarpRows rows;
@@ -138,13 +168,11 @@ KERNEL(32 * WARPS) long_attention(Attention attention, PreparedQueries queries) 
     rows.positions[r] = position_of(own_row + 8 * r);
   }
   for (int key = oldest / KEYS * KEYS; key <= newest; key += KEYS) {
-    wait_for_copies<0>();
-    __syncthreads();
-    fetch(tiles.values, attention.values, key, first_element);
+    keys.end();
+    values.begin(key);
     rows.score(tiles);
-    wait_for_copies<0>();
-    __syncthreads();
-    if (key + KEYS <= newest) fetch(tiles.keys, attention.keys, key + KEYS, 0);
+    values.end();
+    if (key + KEYS <= newest) keys.begin(key + KEYS);
     rows.weigh(attention, key, key + KEYS - 1 <= earliest && attention.sees(newest, key));
     rows.add_values(tiles);
   }

@@ -74,7 +74,8 @@ struct Engine {
   INLINE void hand_over(Take take) const {
     UNROLL for (int first = 0; first < TOKENS; first += 8)
       UNROLL for (int i = 0; i < 2; i++)
-        take(first + 2 * lane_in_quad() + i, make_float2(sums[first / 2 + i], sums[first / 2 + 2 + i]));
+        take(first + 2 * lane_in_quad() + i,
+             make_float2(sums[first / 2 + i], sums[first / 2 + 2 + i]));
   }
 };
 

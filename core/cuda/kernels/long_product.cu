@@ -66,8 +66,7 @@ struct Results {
     constexpr int ROWS = WARPS * BAND, STRIDE = THREADS / ROWS, AT_ONCE = TOKENS < 32 ? 4 : 8;
     const int place = threadIdx.x % ROWS;
     const int row = (first_tile + place / BAND) * TILE_ROWS + place % BAND;
-    _Pragma("unroll 1") for (int first = threadIdx.x / ROWS; first < batch.count;
-                             first += STRIDE * AT_ONCE) {
+    ROLLED for (int first = threadIdx.x / ROWS; first < batch.count; first += STRIDE * AT_ONCE) {
       // The compiler would not move these reads ahead of the writes by itself.
       int tokens[AT_ONCE];
       float2 results[AT_ONCE], residuals[AT_ONCE];
@@ -78,7 +77,8 @@ struct Results {
         residuals[i] = product.residuals(residual, tokens[i], row);
       }
       UNROLL for (int i = 0; i < AT_ONCE; i++)
-        if (first + STRIDE * i < batch.count) product.store(tokens[i], row, results[i], residuals[i]);
+        if (first + STRIDE * i < batch.count)
+          product.store(tokens[i], row, results[i], residuals[i]);
     }
   }
 };
@@ -93,11 +93,12 @@ INLINE void multiply(const Product& product, const u8* converted, int tile, Resu
   constexpr u32 AHEAD = First::FLOAT ? 1 : TOKENS < 128 ? 3 : 0;
   auto next = weights.load(0, 0);
   UNROLL for (u32 chunk = 1; chunk < AHEAD && chunk < CHUNKS; chunk++) weights.request(0, chunk);
+  LOAD_GRIDS();
   wait_for_earlier_kernels();
 
   const StageRing ring(converted);
   Engine<First, Second> engine;
-  _Pragma("unroll 1") for (u32 chunk = 0; chunk < CHUNKS; chunk++) {
+  ROLLED for (u32 chunk = 0; chunk < CHUNKS; chunk++) {
     const auto pieces = next;
     next = weights.load(0, min(chunk + 1, CHUNKS - 1u));
     if (AHEAD && chunk + AHEAD < CHUNKS) weights.request(0, chunk + AHEAD);

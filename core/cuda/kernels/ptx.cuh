@@ -3,9 +3,7 @@
 
 extern __shared__ __align__(1024) u8 dynamic_shared[];
 
-INLINE u32 shared_address(const void* pointer) {
-  return (u32)__cvta_generic_to_shared(pointer);
-}
+INLINE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
 
 // With dependent launch a kernel starts early. Until it has waited, it may touch only what no
 // kernel of the step writes. Both calls do nothing in an ordinary launch.

@@ -17,7 +17,7 @@ INLINE const int* choose_experts(const float* scores, int token) {
   for (int first = 8 * warp_index(); first < EXPERTS; first += blockDim.x / 4) {
     const int expert = min(first + quad_index(), EXPERTS - 1), key = keys[expert];
     int rank = 0;
-    _Pragma("unroll 8") for (int rival = lane_in_quad(); rival < EXPERTS; rival += 4)
+    for (int rival = lane_in_quad(); rival < EXPERTS; rival += 4)
       rank += rival < expert ? keys[rival] >= key : keys[rival] > key;
     rank = lanes_sum<4>(rank);
     if (rank < USED && lane_in_quad() == 0 && first + quad_index() < EXPERTS) chosen[rank] = expert;

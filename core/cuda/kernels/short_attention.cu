@@ -27,8 +27,12 @@ struct Share {
     return first + (split + SPLITS - first % SPLITS) % SPLITS;
   }
 
-  INLINE bool has_keys_in(int split) const { return first_stretch_of(split) * STRETCH <= newest; }
-  INLINE int busy_splits() const { return min(SPLITS, newest / STRETCH - oldest / STRETCH + 1); }
+  // A bit for each split that has keys. They are neighbours, if the last is followed by the first.
+  INLINE u32 busy_splits() const {
+    const u32 first = oldest / STRETCH, count = min((u32)SPLITS, newest / STRETCH - first + 1);
+    const u64 unwrapped = ((1ull << count) - 1) << first % SPLITS;
+    return (unwrapped | unwrapped >> SPLITS) & ((1ull << SPLITS) - 1);
+  }
 
   INLINE KeyRun run(const Attention& attention, int first) const {
     return {attention.keys.rows(cache_head, first), attention.values.rows(cache_head, first), first,
@@ -61,10 +65,11 @@ INLINE void prepare_heads(const Attention& attention, const Share& share, Querie
 
   for (int task = warp_index(); task < share.rows + 2 * new_tokens; task += WARPS) {
     const int position = position_of(task);
-    if (task >= WARPS && position != position_of(task - WARPS)) head = Head(attention.rope, position);
+    if (task >= WARPS && position != position_of(task - WARPS))
+      head = Head(attention.rope, position);
     if (task < share.rows) {
-      const float factor = attention.prepare_query(queries.halves[task], work, head,
-                                                   share.cache_head, share.first_row + task, position);
+      const float factor = attention.prepare_query(
+          queries.halves[task], work, head, share.cache_head, share.first_row + task, position);
       if (lane_index() == 0) queries.factors[task] = factor, queries.positions[task] = position;
     } else if (position / STRETCH % SPLITS == blockIdx.z) {
       attention.store((task - share.rows) % 2 == 0, work, head, share.cache_head,
@@ -79,25 +84,29 @@ struct Merged {
   float4 sums = {0, 0, 0, 0};
   float highest = NO_SCORE, total = 0;
 
-  template <int COUNT, class IsFilled>
-  INLINE void merge(const PartialRow* parts, int element, IsFilled is_filled) {
+  template <int COUNT>
+  INLINE void merge(const PartialRow* parts, int element, u32 filled) {
     constexpr int AT_ONCE = COUNT < 16 ? COUNT : 16;
     UNROLL for (int start = 0; start < COUNT; start += AT_ONCE) {
+      if ((filled >> start & ((1 << AT_ONCE) - 1)) == 0) continue;
       Merged loaded[AT_ONCE];
       const float before = highest;
       UNROLL for (int i = 0; i < AT_ONCE; i++) {
-        if (start + i >= COUNT || !is_filled(start + i)) continue;
+        if (start + i >= COUNT || !(filled >> (start + i) & 1)) continue;
         const PartialRow& part = parts[(start + i) * ROWS];
         loaded[i].sums = *(const float4*)(part.sums + element);
         loaded[i].highest = part.highest, loaded[i].total = part.total;
       }
       UNROLL for (int i = 0; i < AT_ONCE; i++) highest = fmaxf(highest, loaded[i].highest);
       if (start > 0) shrink(fast_exp2(before - highest));
-      UNROLL for (int i = 0; i < AT_ONCE; i++) add(loaded[i], fast_exp2(loaded[i].highest - highest));
+      UNROLL for (int i = 0; i < AT_ONCE; i++)
+        add(loaded[i], fast_exp2(loaded[i].highest - highest));
     }
   }
 
-  INLINE void shrink(float by) { sums.x *= by, sums.y *= by, sums.z *= by, sums.w *= by, total *= by; }
+  INLINE void shrink(float by) {
+    sums.x *= by, sums.y *= by, sums.z *= by, sums.w *= by, total *= by;
+  }
 
   INLINE void add(const Merged& part, float weight) {
     sums.x = fmaf(part.sums.x, weight, sums.x), sums.y = fmaf(part.sums.y, weight, sums.y);
@@ -138,7 +147,8 @@ short_attention(Attention attention, PartialRow* split_rows, u32* counters, int 
   __shared__ PartialRow warp_rows[WARPS][ROWS];
   let_next_kernel_start();
   const Share share(attention);
-  if (!share.has_keys_in(blockIdx.z)) return;
+  const u32 busy = share.busy_splits();
+  if (!(busy >> blockIdx.z & 1)) return;
   int first = share.first_stretch_of(blockIdx.z) * STRETCH + warp_index() * SCAN_KEYS;
   share.request(attention, first);
   prepare_heads(attention, share, queries, warp_rows[warp_index()][0].sums, stores);
@@ -151,18 +161,18 @@ short_attention(Attention attention, PartialRow* split_rows, u32* counters, int 
   __syncthreads();
 
   const int batch = blockIdx.x * gridDim.y + blockIdx.y;
-  const bool alone = share.busy_splits() == 1;
+  const bool alone = __popc(busy) == 1;
   split_rows += batch * SPLITS * ROWS;
   for_each_four(share, [&](int row, int element) {
     Merged merged;
-    merged.merge<WARPS>(&warp_rows[0][0] + row, element, [](int) { return true; });
+    merged.merge<WARPS>(&warp_rows[0][0] + row, element, ~0u);
     if (alone) return merged.finish(attention, share.cache_head, share.first_row + row, element);
     merged.store(split_rows[blockIdx.z * ROWS + row], element);
   });
-  if (alone || !arrives_last(counters + batch, share.busy_splits())) return;
+  if (alone || !arrives_last(counters + batch, __popc(busy))) return;
   for_each_four(share, [&](int row, int element) {
     Merged merged;
-    merged.merge<SPLITS>(split_rows + row, element, [&](int i) { return share.has_keys_in(i); });
+    merged.merge<SPLITS>(split_rows + row, element, busy);
     merged.finish(attention, share.cache_head, share.first_row + row, element);
   });
 }

@@ -63,7 +63,8 @@ struct BlockInput {
     return add_float_dot(sum, weights, [&](float* to, int i) {
       if (!CONVERTED) return load_four<32>(to, floats[place(token, chunk, half)].values, i);
       float unused = 0;
-      input.load(to, first_row + token, chunk * CHUNK + 64 * lane_in_quad() + 32 * half + i, unused);
+      input.load(to, first_row + token, chunk * CHUNK + 64 * lane_in_quad() + 32 * half + i,
+                 unused);
     });
   }
 };
@@ -77,7 +78,8 @@ INLINE void add_chunk(float2* sums, const Pieces& pieces, const BlockInput& x, i
 #if LEVEL >= 80
       UNROLL for (int token = 0; token < TOKENS; token += 2)
         if (token == 0 || token < x.count)
-          add_four_dots<First, Second>(sums + token, first, second, x.bytes + x.place(token, chunk, half),
+          add_four_dots<First, Second>(sums + token, first, second,
+                                       x.bytes + x.place(token, chunk, half),
                                        x.bytes + x.place(min(token + 1, x.count - 1), chunk, half));
 #endif
     } else {
@@ -114,7 +116,8 @@ struct PartialSums {
     const u32 first_unit = (tile - share * share_tiles) * CHUNKS;
     float2 sum = make_float2(0, 0);
     UNROLL for (u32 run = 0; run < WARPS; run++) {
-      const bool met = run * run_length < first_unit + CHUNKS && (run + 1) * run_length > first_unit;
+      const bool met =
+          run * run_length < first_unit + CHUNKS && (run + 1) * run_length > first_unit;
       const float2 part = met ? at(tile, share * WARPS + run, token, row) : make_float2(0, 0);
       sum.x += part.x, sum.y += part.y;
     }
@@ -141,12 +144,15 @@ INLINE void multiply(const Product& product, const BlockInput& x, const PartialS
   if (ONLY_FLOATS && begin < end) weights.request(begin / CHUNKS, begin % CHUNKS);
   if (x.input.norm.weight && warp_index() == 0 && COLUMNS >= 4)
     prefetch(x.input.norm.weight, COLUMNS / 4 * 16);
+  LOAD_GRIDS();
   wait_for_earlier_kernels();
 
   // Each thread finishes one row of one tile for one token, and more if there are many.
   const auto token_of = [&](u32 item) { return TOKENS == 1 ? 0 : item / BAND % x.count; };
   const auto tile_of = [&](u32 item) { return item / BAND / x.count; };
-  const auto row_of = [&](u32 item) { return (first_tile + tile_of(item)) * TILE_ROWS + item % BAND; };
+  const auto row_of = [&](u32 item) {
+    return (first_tile + tile_of(item)) * TILE_ROWS + item % BAND;
+  };
   const auto residuals_of = [&](u32 item) {
     if (tile_of(item) >= tiles) return make_float2(0, 0);
     return product.residuals(residual, first_token + token_of(item), row_of(item));
@@ -154,10 +160,14 @@ INLINE void multiply(const Product& product, const BlockInput& x, const PartialS
   float2 residuals = residuals_of(threadIdx.x);
   x.convert<!ONLY_FLOATS, First::FLOAT || Second::FLOAT>();
 
+  // A lone block has too few warps to keep memory busy, but registers for the next unit too.
+  constexpr bool LOADS_EARLY = BLOCKS == 1 && First::OWN + Second::OWN < 32;
   float2 sums[TOKENS] = {};
   for (u32 unit = begin; unit < end; unit++) {
-    add_chunk<First, Second>(sums, pieces, x, unit % CHUNKS);
-    if (unit + 1 < end) pieces = load(unit + 1);
+    const auto current = pieces;
+    if (LOADS_EARLY) pieces = load(min(unit + 1, end - 1));
+    add_chunk<First, Second>(sums, current, x, unit % CHUNKS);
+    if (!LOADS_EARLY && unit + 1 < end) pieces = load(unit + 1);
     const bool in_second_run = SHARES > 1 && unit >= begin + run_length;
     if (unit + 1 == end || unit + 1 == begin + run_length || (unit + 1) % CHUNKS == 0)
       partials.take(sums, unit / CHUNKS, first_run + in_second_run);

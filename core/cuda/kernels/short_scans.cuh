@@ -7,7 +7,8 @@ constexpr int SCAN_KEYS = 16;
 // A weighted sum of values with its softmax state, before it is merged with others.
 struct __align__(16) PartialRow {
   float sums[SIZE];
-  float highest, total;
+  __align__(8) float highest;
+  float total;
 };
 
 struct Queries {
@@ -54,7 +55,8 @@ struct Scan {
     UNROLL for (int i = 0; i < KEY_LOADS; i++) {
       const int element = 32 * i + 8 * lane;
       const uint4 q = element < SIZE ? *(const uint4*)&queries.halves[quad][element] : uint4{};
-      const uint4 early = Keys::Rows::to_halves(keys[i][0]), late = Keys::Rows::to_halves(keys[i][1]);
+      const uint4 early = Keys::Rows::to_halves(keys[i][0]);
+      const uint4 late = Keys::Rows::to_halves(keys[i][1]);
       const u32 front[4] = {early.x, late.x, early.y, late.y};
       const u32 back[4] = {early.z, late.z, early.w, late.w};
       mma_halves(scores, front, q.x, q.y);
@@ -67,7 +69,8 @@ struct Scan {
       const int row = 2 * lane + r;
       UNROLL for (int k = 0; k < 2; k++) {
         const bool seen = attention.sees(queries.positions[row], run.first + quad + 8 * k);
-        scores[2 * k + r] = seen ? attention.score(scores[2 * k + r], queries.factors[row]) : MASKED;
+        scores[2 * k + r] =
+            seen ? attention.score(scores[2 * k + r], queries.factors[row]) : MASKED;
       }
       shrink[r] = softmax[r].raise_to(lanes_max<32, 4>(fmaxf(scores[r], scores[2 + r])));
       UNROLL for (int k = 0; k < 2; k++) scores[2 * k + r] = softmax[r].weigh(scores[2 * k + r]);
@@ -81,7 +84,8 @@ struct Scan {
         u32 a[4];
         UNROLL for (int j = 0; j < 4; j++) {
           const uint4* two_keys = values[i] + j / 2 * 2;
-          a[j] = __byte_perm((&two_keys[0].x)[word], (&two_keys[1].x)[word], j % 2 ? 0x7632 : 0x5410);
+          a[j] =
+              __byte_perm((&two_keys[0].x)[word], (&two_keys[1].x)[word], j % 2 ? 0x7632 : 0x5410);
           sums[i][word][j] *= shrink[j % 2];
         }
         mma_halves(sums[i][word], a, early, late);
@@ -99,7 +103,8 @@ struct Scan {
           const int element = 64 * i + 8 * quad_index() + 2 * word;
           const float *front = sums[i][word], *back = sums[i][word + 1];
           if (element < SIZE)
-            *(float4*)(row.sums + element) = make_float4(front[r], front[2 + r], back[r], back[2 + r]);
+            *(float4*)(row.sums + element) =
+                make_float4(front[r], front[2 + r], back[r], back[2 + r]);
         }
     }
   }
@@ -122,7 +127,7 @@ struct Scan {
         CacheRows<16>::to_floats(
             q[r][i], element(i) < SIZE ? *(const uint4*)&queries.halves[r][element(i)] : uint4{});
 
-    _Pragma("unroll 1") for (int start = 0; start < SCAN_KEYS; start += AT_ONCE * TEAMS) {
+    ROLLED for (int start = 0; start < SCAN_KEYS; start += AT_ONCE * TEAMS) {
       const int first = start + lane_index() / TEAM * AT_ONCE;
       float scores[ROWS][AT_ONCE] = {};
       for_each_eight(run, run.keys, first, [&](int r, int k, int i, const float* key) {
@@ -132,7 +137,8 @@ struct Scan {
         float highest = MASKED;
         UNROLL for (int k = 0; k < AT_ONCE; k++) {
           const float score = attention.score(lanes_sum<TEAM>(scores[r][k]), queries.factors[r]);
-          scores[r][k] = attention.sees(queries.positions[r], run.first + first + k) ? score : MASKED;
+          scores[r][k] =
+              attention.sees(queries.positions[r], run.first + first + k) ? score : MASKED;
           highest = fmaxf(highest, scores[r][k]);
         }
         const float shrink = softmax[r].raise_to(lanes_max<32, TEAM>(highest));
@@ -140,7 +146,8 @@ struct Scan {
         UNROLL for (int e = 0; e < 8 * LOADS; e++) sums[r][e / 8][e % 8] *= shrink;
       }
       for_each_eight(run, run.values, first, [&](int r, int k, int i, const float* value) {
-        UNROLL for (int e = 0; e < 8; e++) sums[r][i][e] = fmaf(scores[r][k], value[e], sums[r][i][e]);
+        UNROLL for (int e = 0; e < 8; e++)
+          sums[r][i][e] = fmaf(scores[r][k], value[e], sums[r][i][e]);
       });
     }
   }
@@ -161,7 +168,8 @@ struct Scan {
       if (lane_index() == 0) rows[r].highest = softmax[r].highest, rows[r].total = total;
       UNROLL for (int e = 0; e < 8 * LOADS; e++) {
         const float sum = lanes_sum<32, TEAM>(sums[r][e / 8][e % 8]);
-        if (lane_index() < TEAM && element(e / 8) < SIZE) rows[r].sums[element(e / 8) + e % 8] = sum;
+        if (lane_index() < TEAM && element(e / 8) < SIZE)
+          rows[r].sums[element(e / 8) + e % 8] = sum;
       }
     }
   }

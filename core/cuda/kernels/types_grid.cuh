@@ -2,6 +2,14 @@
 // Types that pick four or eight weights at a time from a grid. A grid is generated from the gguf
 // package, a byte for each weight, and only for the types in use.
 
+// Scattered reads are several times faster from shared memory. Kernels call this as LOAD_GRIDS().
+template <int WORDS>
+INLINE void load_grid(u32 (&grid)[WORDS], const u32* stored) {
+  for (int i = threadIdx.x; i < WORDS / 4; i += blockDim.x)
+    ((uint4*)grid)[i] = ((const uint4*)stored)[i];
+  __syncthreads();
+}
+
 // Negates byte i, which is not zero, if bit i of `signs` is set.
 INLINE u32 apply_signs(u32 bytes, u32 signs) {
   const u32 ones = (signs & 15) * 0x00204081 & 0x01010101;
@@ -11,7 +19,7 @@ INLINE u32 apply_signs(u32 bytes, u32 signs) {
 // The eighth sign makes the number of negatives even.
 INLINE u32 complete_signs(u32 seven) { return seven | __popc(seven) << 7; }
 
-INLINE uint2 grid_entry(const u32* grid, int index) { return __ldg((const uint2*)grid + index); }
+INLINE uint2 grid_entry(const u32* grid, int index) { return ((const uint2*)grid)[index]; }
 
 INLINE void set_eight(Group& group, int i, uint2 magnitudes, u32 signs) {
   group.codes[2 * i] = apply_signs(magnitudes.x, signs);
@@ -117,7 +125,7 @@ struct IQ3_XXS : GridFormat<6, 1> {
     UNROLL for (int j = 0; j < 8; j++) {
       const int index = bits(piece.own[2 * half + j / 4], j % 4 * 8, 8);
       const u32 signs = complete_signs(bits(rest, j / 2 * 7, 7)) >> j % 2 * 4;
-      group.codes[j] = apply_signs(__ldg(IQ3_XXS_GRID + index), signs);
+      group.codes[j] = apply_signs(IQ3_XXS_GRID[index], signs);
     }
     group.scale[0] = odd_scale(piece, rest >> 28, 0.25f);
     return group;
@@ -140,7 +148,7 @@ struct IQ3_S : GridFormat<6, 4> {
     const u32 highs = own_u16(piece.shared) >> 8 * half;
     UNROLL for (int j = 0; j < 8; j++) {
       const int index = bits(piece.own[2 * half + j / 4], j % 4 * 8, 8) | bits(highs, j, 1) << 8;
-      group.codes[j] = apply_signs(__ldg(IQ3_S_GRID + index), piece.own[4 + half] >> 4 * j);
+      group.codes[j] = apply_signs(IQ3_S_GRID[index], piece.own[4 + half] >> 4 * j);
     }
     group.scale[0] = odd_scale(piece, bits(piece.shared[2], 8 * lane_in_quad() + 4 * half, 4), 1);
     return group;

@@ -85,7 +85,8 @@ struct NVFP4 : SignedFormat<9, 0> {
   static INLINE Piece pack(const u8* chunk, int quarter) {
     Piece piece = {};
     const u8* block = chunk + 36 * quarter;
-    pack_nibbles(piece.own, 0, [&](int c) { return split_nibble(block + 4 + c / 16 * 8, c % 16, 8); });
+    pack_nibbles(piece.own, 0,
+                 [&](int c) { return split_nibble(block + 4 + c / 16 * 8, c % 16, 8); });
     UNROLL for (int i = 0; i < 4; i++) {
       constexpr u8 NOT_A_NUMBER = 0x7f;
       piece.own[8] |= (u32)(block[i] == NOT_A_NUMBER ? 0 : block[i] & 0x7f) << 8 * i;

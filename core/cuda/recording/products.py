@@ -5,7 +5,8 @@ from itertools import accumulate
 
 from core import ops
 from core.backend import round_up
-from core.cuda.formats import BAND, TILE, ceil_div, chunks
+from core.cuda.cards import KIB
+from core.cuda.formats import BAND, TILE, ceil_div, chunks, grid_bytes
 from core.cuda.launch import NULL, Address, Argument, Launch
 from core.cuda.recording.target import Target
 from core.cuda.source import Module
@@ -60,6 +61,13 @@ class Product:
     @property
     def out_rows(self) -> int:
         return self.tokens * self.used
+
+    @property
+    def shared_room(self) -> int:
+        """The shared memory that is left once the kernel's own arrays are placed and aligned."""
+        grids = grid_bytes(linear.matrix.type for linear in self.linears)
+        routing = 4 * (self.routing.experts + self.used) if self.routing else 0
+        return self.target.tier.shared_bytes - grids - routing - KIB
 
     def blocks(self, tiles_per_block: int) -> int:
         return sum(self._blocks_of_each(tiles_per_block))

@@ -1,7 +1,6 @@
 """The block shape and the grid of kernels/short_product.cu."""
 
 from core.backend import SHORT_STEP, round_up
-from core.cuda.cards import KIB
 from core.cuda.formats import TILE, ceil_div, chunks
 from core.cuda.launch import NULL, Launch
 from core.cuda.recording.products import MOST_LINEARS, Product
@@ -10,14 +9,16 @@ _WARPS = 16
 _SHARES_PER_MULTIPROCESSOR = 2
 _MOST_SHARE_TILES = 16
 _BYTE_CHUNK_BYTES, _FLOAT_CHUNK_BYTES = 8 * 48, 8 * 144
-# Loads wait in what shared memory leaves of the L1 cache, so more than this slows them.
-_MOST_SHARED_BYTES = 128 * KIB
 
 
 def _share_tiles(product: Product) -> int:
     """Fills the card evenly. It sets the order of the sums, so it ignores the step's size."""
-    places = _SHARES_PER_MULTIPROCESSOR * product.target.card.multiprocessors
-    places, total = max(places // product.used, MOST_LINEARS), product.blocks(1)
+    places = product.target.card.multiprocessors
+    # Experts' kernels are so brief that it pays to leave room for the next one to start.
+    if not (product.routing and product.target.tier.overlaps):
+        places *= _SHARES_PER_MULTIPROCESSOR
+    places = max(places // product.used, MOST_LINEARS)
+    total = product.blocks(1)
     places *= ceil_div(total, places * _MOST_SHARE_TILES)
     tiles = ceil_div(total, places)
     while product.blocks(tiles) > places:
@@ -27,21 +28,18 @@ def _share_tiles(product: Product) -> int:
 
 def short_launches(product: Product) -> list[Launch]:
     routing, share_tiles = product.routing, _share_tiles(product)
-    experts = routing.experts if routing else 1
     most_tokens = 1 if routing or product.tokens == 1 else SHORT_STEP
+    count = min(product.tokens, most_tokens)
+    share_bytes = 4 * (share_tiles + _WARPS) * count * TILE
     # Several tokens, or float weights, need so many registers that one block does the work of two.
     lean = most_tokens == 1 and all(product.quantized)
     crowded = product.blocks(share_tiles) * product.used > product.target.card.multiprocessors
-    shares = 2 if crowded and not lean else 1
+    shares = 2 if crowded and not lean and 2 * share_bytes <= product.shared_room else 1
 
-    count = min(product.tokens, most_tokens)
     input_chunks = count * chunks(product.columns)
-    sums_bytes = 4 * shares * (share_tiles + _WARPS) * count * TILE + round_up(4 * input_chunks, 16)
     forms = {_BYTE_CHUNK_BYTES if each else _FLOAT_CHUNK_BYTES for each in product.quantized}
-    shared_bytes = sums_bytes + input_chunks * sum(forms)
-    declared_bytes = KIB + 4 * (experts + product.used)
-    room = min(product.target.tier.shared_bytes, _MOST_SHARED_BYTES) - declared_bytes
-    converted = shared_bytes > room
+    input_bytes = round_up(4 * input_chunks, 16) + input_chunks * sum(forms)
+    converted = shares * share_bytes + input_bytes > product.shared_room
 
     module = product.module(
         "short_product.cu",
@@ -51,7 +49,7 @@ def short_launches(product: Product) -> list[Launch]:
         SHARES=shares,
         CONVERTED=converted,
         ANY_QUANTIZED=any(product.quantized),
-        EXPERTS=experts,
+        EXPERTS=routing.experts if routing else 1,
         USED=product.used,
     )
     tiles, scores = shares * share_tiles, routing.scores if routing else NULL
@@ -61,6 +59,6 @@ def short_launches(product: Product) -> list[Launch]:
         (ceil_div(product.out_rows, most_tokens), product.blocks(tiles)),
         32 * _WARPS,
         (*product.arguments(tiles), scores, product.tokens, share_tiles),
-        sums_bytes if converted else shared_bytes,
+        shares * share_bytes + (0 if converted else input_bytes),
     )
     return [product.conversion("convert_to_bytes", 1), launch] if converted else [launch]

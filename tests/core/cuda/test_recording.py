@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from core.backend import SHORT_STEP, Capacity, Device, Segment
 from core.cuda.cards import TIERS, Card
-from core.cuda.formats import packed_bytes
+from core.cuda.formats import grid_bytes, packed_bytes
 from core.cuda.launch import Address, pack_argument
 from core.cuda.recording.recorder import record
 from core.cuda.recording.target import Target
@@ -90,17 +90,18 @@ def test_sizes_need_no_gpu_library():
 @given(
     st.sampled_from(list(TIERS.values())),
     st.integers(2, 200),
-    st.sampled_from([WeightType.F32, WeightType.Q8_0]),
+    st.sampled_from([WeightType.F32, WeightType.Q8_0, WeightType.IQ1_S]),
     st.lists(st.integers(1, 300_000), min_size=1, max_size=4),
-    st.integers(1, 2000),
+    st.integers(1, 250),
 )
 def test_products_fit_the_card_and_short_steps_share_their_sums(tier, size, kind, rows, blocks):
-    width = 32 * blocks
+    width = 256 * blocks
     op = project(Value(width), *(Linear(shaped(kind, count, width)) for count in rows))
     layout = layout_of(op)
     target = Target(Card(90, size), tier, layout, MemoryMap(layout))
     launches = {tokens: record(target, op, tokens)[-1] for tokens in (*range(1, 10), 100, 512)}
-    assert all(each.shared_bytes <= tier.shared_bytes for each in launches.values())
+    room = tier.shared_bytes - grid_bytes([kind])
+    assert all(each.shared_bytes <= room for each in launches.values())
     assert all(each.grid[1] < 1 << 16 for each in launches.values())
     share_tiles = {launches[tokens].arguments[-1] for tokens in range(1, SHORT_STEP + 1)}
     assert len(share_tiles) == 1
