@@ -118,7 +118,9 @@ def _read_spec(path: Path) -> dict[str, Any]:
     """By way of the library, which rewrites every older form of the file as the newest."""
     text = json.dumps(read_json(path, dict[str, Any]))
     try:
-        spec: dict[str, Any] = json.loads(tokenizers.Tokenizer.from_str(text).to_str())
+        tokenizer = tokenizers.Tokenizer.from_str(text)
+        tokenizer.compile()  # Only this checks its parts.
+        spec: dict[str, Any] = json.loads(tokenizer.to_str())
     except ValueError as error:
         raise ModelFileError(f"tokenizer.json is not as expected: {error}.") from error
     model = spec["model"]
@@ -249,7 +251,8 @@ def _chat_template(folder: Path, settings: _Settings) -> str | None:
     path = folder / "chat_template.jinja"
     if path.is_file():
         try:
-            return path.read_text(encoding="utf-8-sig")
+            if text := path.read_text(encoding="utf-8-sig"):
+                return text
         except UnicodeDecodeError as error:
             raise ModelFileError(f"{path.name} is not UTF-8 text. Save it as UTF-8.") from error
     template = (

@@ -120,6 +120,7 @@ def read_config(folder: Path) -> Config:
         f"hidden_act {config.hidden_act}": config.hidden_act not in ("silu", "swish"),
         f"rope_type {rope.kind}": rope.kind
         not in ("default", "dynamic", "linear", "llama3", "yarn"),
+        "a rope factor but no rope_type": rope.kind == "default" and rope.factor != 1,
         "partial_rotary_factor": config.partial_rotary_factor * rope.partial_rotary_factor != 1,
         "YaRN without truncation": not rope.truncate,
         "norm_topk_prob false": not config.norm_topk_prob,

@@ -7,11 +7,28 @@ from functools import cached_property
 from typing import overload
 
 import numpy as np
+from numpy.typing import NDArray
 
 Buffer = bytes | mmap.mmap
 _LENGTH = struct.Struct("<Q")
-_SCAN_BYTES = 1 << 18
-_STEPS_BETWEEN_SCANS = 64
+# Any larger, and the allocator returns a scan's arrays to the system and faults them in again.
+_SCAN_BYTES = 120 * 1024
+_FEW_STEPS, _MANY_STEPS = 16, 1024
+
+
+def _length_places() -> NDArray[np.int8]:
+    """A short length is one byte that is not zero and seven that are.
+
+    For each pattern of zeros in 16 bytes, this says where in the first 8 one starts, or -1.
+    """
+    patterns = np.arange(1 << 16)
+    places = np.full(1 << 16, -1, np.int8)
+    for place in range(8):
+        places[(patterns >> place) & 0xFF == 1] = place
+    return places
+
+
+_LENGTH_PLACES = _length_places()
 
 
 class StringArray(Sequence[str]):
@@ -52,8 +69,9 @@ class StringArray(Sequence[str]):
 
 def skip_strings(buffer: Buffer, position: int, count: int, limit: int) -> int:
     """Where `count` length-prefixed strings end; some place past `limit` if they do not fit."""
+    steps = _FEW_STEPS
     while count:
-        steps = min(count, _STEPS_BETWEEN_SCANS)
+        steps = min(count, steps)
         for _ in range(steps):
             if position + 8 > limit:
                 return position + 8
@@ -65,6 +83,8 @@ def skip_strings(buffer: Buffer, position: int, count: int, limit: int) -> int:
             skipped, length = _scan_short_strings(buffer, position, size, count)
             count -= skipped
             position += length
+            # Where scans keep failing, as in a stretch of zeros, they would take all the time.
+            steps = _FEW_STEPS if skipped > _MANY_STEPS else min(2 * steps, _MANY_STEPS)
     return position
 
 
@@ -74,12 +94,12 @@ def _scan_short_strings(buffer: Buffer, position: int, size: int, most: int) -> 
     Stepping through a large vocabulary in Python takes 50 ms. This finds everything that looks
     like a length at once, and believes it for as long as each string ends where the next begins.
     """
-    data = np.frombuffer(buffer, np.uint8, size, position)
-    zero = data == 0
-    two_zeros = zero[:-1] & zero[1:]
-    four_zeros = two_zeros[:-2] & two_zeros[2:]
-    seven_zeros = four_zeros[:-3] & four_zeros[3:]
-    starts = np.flatnonzero(seven_zeros[1:] > zero[:-7])[:most]
+    data = np.frombuffer(buffer, np.uint8, size - size % 8, position)
+    nonzero = np.packbits(data, bitorder="little")
+    windows = np.ndarray(len(nonzero) - 1, "<u2", nonzero, strides=(1,))
+    places = _LENGTH_PLACES.take(windows)
+    words = np.flatnonzero(places >= 0)[:most]
+    starts = words * 8 + places.take(words)
     if len(starts) == 0 or starts[0] != 0:
         return 0, 0
     ends = starts + data.take(starts)

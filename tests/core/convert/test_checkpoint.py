@@ -158,6 +158,7 @@ def test_the_context_stays_within_a_sliding_window(tmp_path):
         ({"model_type": "mamba"}, "cannot convert mamba models"),
         ({"quantization_config": {"quant_method": "awq"}}, "already quantized, with awq"),
         ({"rope_scaling": {"rope_type": "longrope"}}, "rope_type longrope"),
+        ({"rope_scaling": {"factor": 4}}, "no rope_type"),
         ({"hidden_act": "gelu"}, "hidden_act gelu"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ({"num_attention_heads": 0}, "num_attention_heads"),
@@ -182,6 +183,8 @@ def test_what_would_run_wrongly_is_refused_by_name(folder, changes, message):
         ("model.safetensors", lambda data: data[:-2] + b"\0\x7e", "not numbers"),
         ("model.safetensors", lambda _: b"version https://git-lfs.github.com/", "git lfs pull"),
         ("tokenizer.json", lambda data: data.replace(b"'ll", b"'lll"), "cuts text into words"),
+        ("tokenizer.json", lambda data: data.replace(b": 7,", b': "7",'), "not as expected"),
+        ("tokenizer.json", lambda data: data.replace(b"h e", b"no such"), "not as expected"),
         ("tokenizer.json", lambda _: b"{}", r"tokenizer\.json"),
     ],
 )

@@ -170,7 +170,7 @@ def test_a_templates_refusal_is_passed_on():
             "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
             "in time",
         ),
-        ("{{ 'a' * 10**10 }}", "too much memory"),
+        ("{{ 'a' * 2**31 }}", "too much memory"),
         ("{% for a in range(99) %}{{ 'a' * 10**6 }}{% endfor %}", "32 MB"),
     ],
 )
