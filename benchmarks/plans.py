@@ -43,7 +43,7 @@ def main() -> None:
     tokens = (
         np.random.default_rng(0).integers(0, model.tokenizer.size, plan.capacity.batch).tolist()
     )
-    model.runner.restore(dict.fromkeys(model.runner.states))
+    model.runner.clear(model.runner.states)
     model.history.read(tokens, stable=len(tokens))
     print(f"{choice.path.name}, context {model.context}", *model.notices)
     for depth in (0, model.context - _TIMED_STEPS):

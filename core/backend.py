@@ -156,7 +156,7 @@ MOST_DRAWN_BANS = 64
 
 @dataclass(frozen=True)
 class Drawing:
-    """The default sampler chain, as `core.sampling` defines it: top-k, top-p, min-p, temperature."""
+    """The default chain, as `core.sampling` defines it: top-k, top-p, min-p, temperature."""
 
     vocabulary: int
     """Logits past this many are padding."""

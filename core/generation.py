@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Callable
+from contextlib import closing
 from itertools import chain
 
 from core import protocol
+from core.decoding import Decoder
 from core.errors import Cancelled, IngleError
 from core.loaded_model import LoadedModel
 from core.options import Sampling
@@ -30,32 +32,28 @@ def _write(
     model: LoadedModel, sampling: Sampling, reader: ReplyReader, ids: list[int], emit: Emit
 ) -> protocol.FinishReason:
     """Sample into `ids` from logits that are already predicted."""
-    runner, history, tokenizer = model.runner, model.history, model.tokenizer
-    sampler = Sampler(sampling, tokenizer, history.tokens)
-    stops = StopStrings(sampling.stop)
+    history, tokenizer, prompt_length = model.history, model.tokenizer, len(model.history.tokens)
+    sampler, stops = Sampler(sampling, tokenizer, history.tokens), StopStrings(sampling.stop)
     if names := ", ".join(map(repr, sampler.unknown_names)):
         emit(protocol.Notice(f"This model has no single token for {names}, so that is ignored."))
-    reason: protocol.FinishReason | None = None
-    while not (reason or stops.met):
-        token = sampler.pick(runner.logits()[0, : tokenizer.size])
-        if token in tokenizer.end_ids:
-            break
-        ids.append(token)
-        if runner.stop[0]:
-            reason = "cancelled"
-        elif len(ids) == sampling.max_tokens:
-            reason = "length"
-        elif len(history.tokens) == model.context:
-            reason = "context"
+    reason: protocol.FinishReason = "stop"
+    with closing(Decoder(model, sampler, sampling.max_tokens).tokens()) as tokens:
+        for token in tokens:
+            if token in tokenizer.end_ids:
+                break
+            ids.append(token)
+            for piece in stops.passed(reader.feed(token)):
+                emit(piece)
+            if stops.met or model.runner.stop[0]:
+                reason = "cancelled"
+                break
         else:
-            # Queued before the text goes out, so that a GPU works in the meantime.
-            history.extend([token])
-            runner.predict(0)
-        for piece in stops.passed(reader.feed(token)):
-            emit(piece)
+            reason = "length" if len(ids) == sampling.max_tokens else "context"
+    # The last step may have read guesses past the end.
+    history.rewind(min(prompt_length + len(ids), len(history.tokens)))
     for piece in chain(stops.passed(reader.finish()), stops.rest()):
         emit(piece)
-    return "stop" if stops.met else reason or "stop"
+    return "stop" if stops.met else reason
 
 
 def generate(
@@ -71,11 +69,12 @@ def generate(
         prompt_ids, reader, stable = prompt.ids, prompt.reader(), prompt.history_length
     if not prompt_ids:
         raise IngleError("The prompt is empty.")
-    reused = model.history.reuse(prompt_ids)
-    emit(protocol.Started(prompt_ids, reused, dropped))
-
-    start = time.perf_counter()
+    model.history.reuse(prompt_ids)
     try:
+        if request.keeping:
+            model.resumer.resume(request.keeping, prompt_ids, report)
+        reused, start = len(model.history.tokens), time.perf_counter()
+        emit(protocol.Started(prompt_ids, reused, dropped))
         model.history.read(prompt_ids, stable, report)
     except Cancelled:
         return protocol.Finished("cancelled", [], 0, 0)
@@ -85,7 +84,8 @@ def generate(
     start = time.perf_counter()
     ids: list[int] = []
     reason = _write(model, request.sampling, reader, ids, emit)
-    generate_rate = _rate(len(model.history.tokens) - len(prompt_ids), start)
+    # The first token came with the prompt, and the one that ended the turn is not among the ids.
+    generate_rate = _rate(max(len(ids) - (reason != "stop"), 0), start)
     if len(ids) >= _TOKENS_TO_JUDGE and model.has_collapsed(generate_rate):
         emit(protocol.Notice(_COLLAPSED))
     return protocol.Finished(reason, ids, prompt_rate, generate_rate)

@@ -7,6 +7,7 @@ from core.backend import StopFlag
 from core.backends import kernel_folder
 from core.checks.findings import Findings
 from core.checks.trust import trusted_plan
+from core.drafting.pace import Pace
 from core.errors import DeviceMemoryError, ModelFileError
 from core.families import trained_context
 from core.files.model_file import open_model
@@ -17,6 +18,7 @@ from core.placement.choice import automatic
 from core.placement.costs import Costs
 from core.placement.devices import CardGoneError, listed_devices
 from core.progress import Report
+from core.resuming import Resumer
 from core.runner import Runner
 from core.text.chat_format import ChatFormat
 from core.text.tokenizer import load_tokenizer
@@ -53,6 +55,8 @@ class LoadedModel:
                 self.runner.close()
                 raise error
         self.history = History(self.runner, options.batch)
+        self.resumer = Resumer(cache_folder, self.file, self.history)
+        self.speculates, self.pace = options.speculation == "auto", Pace()
         self._add_notices(options, machine)
 
     def _without_lost_cards(self, options: LoadOptions, machine: Machine) -> LoadOptions:

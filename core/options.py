@@ -199,16 +199,23 @@ class LoadOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
         CacheType, setting("Value memory", "How the context's values are stored.", "-ctv")
     ] = "f16"
     batch: Annotated[
-        int,
-        Meta(ge=1, le=8192),
+        Annotated[int, Meta(ge=1, le=8192)] | None,
         setting("Batch", "How many prompt tokens are read in one step.", "-b"),
-    ] = 512
+    ] = None
     threads: Annotated[
         Annotated[int, Meta(ge=1, le=1024)] | None,
         setting("Threads", "CPU threads; one for each core by default.", "-t"),
     ] = None
     isa: Annotated[
         Isa, setting("Instruction set", "Which tier of CPU kernels to use.", "--isa")
+    ] = "auto"
+    speculation: Annotated[
+        Literal["auto", "off"],
+        setting(
+            "Speculation",
+            "Check several guessed tokens in a step; replies stay the same.",
+            "--spec",
+        ),
     ] = "auto"
     pre_tokenizer: Annotated[
         str | None,

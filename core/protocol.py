@@ -32,11 +32,29 @@ class RawPrompt(Message, frozen=True):
     text: str
 
 
+class Keeping(Message, frozen=True):
+    """Has a chat's states saved to disk after each reply, and brought back from there."""
+
+    chat: str
+    limit: int
+    """The most bytes for all chats together; never more than a tenth of the free space."""
+
+
 class Generate(Message, frozen=True):
     """Write a reply. Ends in `Finished`, also when cancelled."""
 
     prompt: Conversation | RawPrompt
     sampling: Sampling = Sampling()
+    keeping: Keeping | None = None
+
+
+class ReadAhead(Message, frozen=True):
+    """Prepare for a conversation whose last turn the user is still typing. Nothing of it is saved,
+    and any other request cancels it. Ends in `ReadAheadDone`."""
+
+    conversation: Conversation
+    max_reply: int | None = None
+    keeping: Keeping | None = None
 
 
 class CountTokens(Message, frozen=True):
@@ -141,6 +159,10 @@ class Finished(Outcome, frozen=True):
     generate_tps: float
 
 
+class ReadAheadDone(Outcome, frozen=True):
+    tokens: int
+
+
 class Counted(Outcome, frozen=True):
     tokens: int
 
@@ -189,7 +211,7 @@ class Failed(Outcome, frozen=True):
     message: str
 
 
-Work = Load | Generate | CountTokens | Explain | Score | Bench | CheckDevices
+Work = Load | Generate | ReadAhead | CountTokens | Explain | Score | Bench | CheckDevices
 Event = (
     Progress
     | Notice
@@ -197,6 +219,7 @@ Event = (
     | Text
     | Loaded
     | Finished
+    | ReadAheadDone
     | Counted
     | Explained
     | Scored

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from core.backend import Backend, Device, Step, StopFlag
+from core.backend import Backend, Device, Drawer, Step, StopFlag
 from core.backends import open_backend
 from core.ops import State, Value
 from core.placement.plan import Plan
 from core.placement.schedule import Wave
 from core.progress import Report
-from core.weights import Bytes, Floats, Joined
+from core.weights import Floats, Joined
 
 
 @dataclass
@@ -44,7 +44,10 @@ class Runner:
             for device, layout in plan.layouts.items()
             for state in layout.states
         }
-        self._head = self._backends[plan.head.device]
+        self.head = self._backends[plan.head.device]
+        is_alone = len(self._backends) == 1
+        self.drawer = self.head if is_alone and isinstance(self.head, Drawer) else None
+        """Set if one device can go from logits to the next step by itself."""
         self._last_needed = {
             value: wave
             for wave in plan.body + plan.streamed_body
@@ -91,22 +94,19 @@ class Runner:
 
     def predict(self, first_row: int, count: int = 1) -> None:
         """Compute logits for up to `SHORT_STEP` tokens of the last step."""
-        self._head.run(self.plan.head.segment, Step(count, first_row=first_row))
+        self.head.run(self.plan.head.segment, Step(count, first_row=first_row))
 
     def logits(self, count: int = 1) -> Floats:
         """What `predict` computed; valid until the next call."""
-        return self._head.read(self.plan.logits, count)
+        return self.head.read(self.plan.logits, count)
 
     def wait(self) -> None:
         for backend in self._backends.values():
             backend.wait()
 
-    def save(self, states: Iterable[State]) -> dict[State, Bytes]:
-        return {state: self.states[state].save(state) for state in states}
-
-    def restore(self, saved: Mapping[State, Bytes | None]) -> None:
-        for state, data in saved.items():
-            self.states[state].restore(state, data)
+    def clear(self, states: Iterable[State]) -> None:
+        for state in states:
+            self.states[state].restore(state, None)
 
     def close(self) -> None:
         while self._backends:

@@ -24,7 +24,8 @@ def add_command(commands: flags.Commands) -> None:
 
 
 def _bench(arguments: argparse.Namespace) -> None:
-    model = flags.given_model(arguments, context=arguments.d + max(arguments.p, arguments.n, 1))
+    context = arguments.d + max(arguments.p, arguments.n, 1)
+    model = flags.given_model(arguments, context=context, speculation="off")
     work = protocol.Bench(arguments.p, arguments.n, arguments.d, arguments.r)
     benched = run_once(model, work, protocol.Benched)
     tests = {"pp": benched.prompt_tps, "tg": benched.generate_tps}

@@ -36,7 +36,7 @@ class Record(Struct):
 
 
 @cache
-def _kernel_build(kind: str) -> str:
+def kernel_build(kind: str) -> str:
     digest = hashlib.sha256()
     for source in sorted((Path(__file__).parents[1] / kind).rglob("*")):
         if source.suffix in (".py", ".cu", ".cuh"):
@@ -62,7 +62,7 @@ class Findings:
         hardware = (
             (machine.gpus[device.index].uuid, machine.driver) if is_card else machine.cpu_name
         )
-        identity = repr((hardware, _kernel_build(device.kind))).encode()
+        identity = repr((hardware, kernel_build(device.kind))).encode()
         return self._folder / f"{device.kind}-{hashlib.sha256(identity).hexdigest()[:16]}.json"
 
     def record(self, device: Device) -> Record:

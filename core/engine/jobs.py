@@ -14,6 +14,7 @@ from core.loaded_model import LoadedModel
 from core.machine import Machine, survey
 from core.placement.plan import Plan
 from core.progress import Report
+from core.reading_ahead import read_ahead
 from core.scoring import score
 from core.summary import recommended_sampling
 from core.timing import bench
@@ -44,6 +45,13 @@ class Jobs:
         self._cache = cache
         self._stop = stop
         self._loaded: LoadedModel | None = None
+        self._to_keep: protocol.Keeping | None = None
+
+    def tidy_up(self) -> None:
+        """What can wait until a job's outcome has gone out."""
+        keeping, self._to_keep = self._to_keep, None
+        if keeping:
+            self._model.resumer.save(keeping)
 
     @property
     def _model(self) -> LoadedModel:
@@ -56,7 +64,12 @@ class Jobs:
             case protocol.Load():
                 return self._load(work, emit, report)
             case protocol.Generate():
-                return generate(self._model, work, emit, report)
+                finished = generate(self._model, work, emit, report)
+                # Saving a prompt that was stopped half-read would replace a longer saved state.
+                self._to_keep = work.keeping if finished.prompt_tps else None
+                return finished
+            case protocol.ReadAhead():
+                return read_ahead(self._model, work, report)
             case protocol.CountTokens():
                 return protocol.Counted(len(self._model.tokenizer.encode(work.text)))
             case protocol.Explain():

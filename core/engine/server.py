@@ -17,6 +17,11 @@ from core.errors import Cancelled, IngleError
 _PROGRESS_INTERVAL = 0.05
 
 
+def _is_spare(request: protocol.Request) -> bool:
+    """Work for idle time, which gives way to any other."""
+    return isinstance(request.body, protocol.ReadAhead)
+
+
 class Server:
     def __init__(self, requests: IO[bytes], responses: IO[bytes], cache: Path) -> None:
         self._requests, self._responses = requests, responses
@@ -24,7 +29,7 @@ class Server:
         self._jobs = Jobs(cache, self._stop)
         self._changed = threading.Condition()
         self._waiting: list[protocol.Request] = []
-        self._running: int | None = None
+        self._running: protocol.Request | None = None
         self._send_lock = threading.Lock()
 
     def serve(self) -> None:
@@ -34,10 +39,11 @@ class Server:
             with self._changed:
                 self._running = None
                 self._changed.wait_for(lambda: self._waiting)
-                request = max(self._waiting, key=lambda waiting: waiting.priority)
+                request = max(self._waiting, key=lambda each: (not _is_spare(each), each.priority))
                 self._waiting.remove(request)
-                self._running, self._stop[0] = request.job, 0
+                self._running, self._stop[0] = request, 0
             self._send(request.job, self._outcome(request))
+            self._jobs.tidy_up()
 
     def _listen(self) -> None:
         try:
@@ -47,6 +53,8 @@ class Server:
                         self._cancel(request.job)
                     else:
                         self._waiting.append(request)
+                        if self._running and _is_spare(self._running) and not _is_spare(request):
+                            self._stop[0] = 1
                         self._changed.notify()
         except Exception:
             traceback.print_exc()
@@ -55,7 +63,7 @@ class Server:
         os._exit(0)
 
     def _cancel(self, job: int) -> None:
-        if job == self._running:
+        if self._running and job == self._running.job:
             self._stop[0] = 1
         for request in [request for request in self._waiting if request.job == job]:
             self._waiting.remove(request)

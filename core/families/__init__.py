@@ -1,6 +1,7 @@
 """Model families: each records its forward pass from shared blocks, and knows no device."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from core.errors import ModelFileError
@@ -60,10 +61,11 @@ def trained_context(file: ModelFile) -> int:
     return _source(file).count("context_length")
 
 
-def record_program(file: ModelFile, context: int) -> Program:
+def record_program(file: ModelFile, context: int, lookahead: bool = False) -> Program:
     """`context` matters to models that change their rope beyond a certain length."""
     source = _source(file)
     model = Model(source, context)
     FAMILIES[file.architecture](model)
     source.refuse_leftovers()
-    return model.program()
+    program = model.program()
+    return program if lookahead else replace(program, lookahead=None)

@@ -1,11 +1,24 @@
 """Qwen3.5, dense or with experts: gated delta-net layers, with gated attention every few."""
 
+from dataclasses import replace
+
 from core import ops
 from core.families.attention import Attention
-from core.families.blocks import embed, expand, experts, feed_forward, head, router
-from core.families.recorder import Layer, Model, split_rows
+from core.families.blocks import (
+    embed,
+    expand,
+    experts,
+    feed_forward,
+    head,
+    router,
+    token_table,
+    vocabulary_product,
+)
+from core.families.recorder import Layer, Model, Scope, split_rows
 from core.families.rope import read_rope
-from core.ops import Activation, RecurrentState, RmsNorm, Value
+from core.ops import Activation, RecurrentState, RmsNorm, Rope, Value
+from core.program import LookaheadProgram
+from core.weights import block_width
 
 _HEAD_SIZES = (32, 64, 128)
 
@@ -65,6 +78,45 @@ def _add_experts(layer: Layer, x: Value, norm: RmsNorm) -> Value:
     return experts(layer, x, norm, layer.project(gated, down, residual=x), scores=scores)
 
 
+def _add_feed_forward(layer: Layer, x: Value) -> Value:
+    norm = layer.rms_norm("post_attention_norm", x.width)
+    if layer.has("ffn_gate_inp"):
+        return _add_experts(layer, x, norm)
+    return feed_forward(layer, x, norm, residual=x)
+
+
+def _lookahead(model: Model, layer: Layer, x: Value, rope: Rope) -> LookaheadProgram | None:
+    """The multi-token prediction block. It may bring its own embedding, final norm and head."""
+    width, table = x.width, token_table(model)
+    finish, ending = Scope(model.source, ""), Scope(model.source, "")
+    finish.normalize(x, "output_norm")
+    if layer.has("nextn.embed_tokens"):
+        table = layer.linear("nextn.embed_tokens", *table.shape).matrix
+    embedded, earlier = layer.record(ops.Embed(Value(width), table)), Value(width)
+    # One product of the two side by side is the sum of its halves' products.
+    joining = layer.linear("nextn.eh_proj", width, 2 * width)
+    if width % block_width(joining.matrix.type):
+        return None
+    first = replace(joining, matrix=joining.matrix.slice_columns(0, width))
+    second = replace(joining, matrix=joining.matrix.slice_columns(width, 2 * width), bias=None)
+    y = layer.project(embedded, first, layer.rms_norm("nextn.enorm", width))
+    y = layer.project(earlier, second, layer.rms_norm("nextn.hnorm", width), residual=y)
+    y = _add_feed_forward(layer, Attention(layer, gated=True)(y, rope, head_norms=True))
+    own_norm = f"{layer.prefix}nextn.shared_head_norm"
+    y = ending.normalize(
+        ending.record(ops.Pick(Value(width), y)),
+        own_norm if ending.has(own_norm) else "output_norm",
+    )
+    own_head = layer.has("nextn.shared_head_head")
+    ending.project(
+        y,
+        layer.linear("nextn.shared_head_head", *table.shape)
+        if own_head
+        else vocabulary_product(model),
+    )
+    return LookaheadProgram(tuple(finish.ops), earlier, tuple(layer.ops), tuple(ending.ops))
+
+
 def forward(model: Model) -> None:
     # Text has one position for all of the rope's sections, which makes it the ordinary kind.
     rope = read_rope(model, interleaved=False)
@@ -76,9 +128,8 @@ def forward(model: Model) -> None:
             x = _add_delta_net(layer, x)
         else:
             x = Attention(layer, gated=True)(x, rope, head_norms=True)
-        norm = layer.rms_norm("post_attention_norm", x.width)
-        if layer.has("ffn_gate_inp"):
-            x = _add_experts(layer, x, norm)
-        else:
-            x = feed_forward(layer, x, norm, residual=x)
+        x = _add_feed_forward(layer, x)
     head(model, x)
+    extra = Layer(model.source, model.depth)
+    if extra.has("nextn.eh_proj"):
+        model.lookahead = _lookahead(model, extra, x, rope)

@@ -9,7 +9,7 @@ import numpy as np
 from core import ops
 from core.families.source import Source
 from core.ops import Linear, RmsNorm, Value
-from core.program import Program
+from core.program import LookaheadProgram, Program
 from core.weights import Tensor
 
 _MOST_LAYERS = 1024
@@ -96,6 +96,7 @@ class Model(Scope):
         # The last blocks predict tokens further ahead. Files carry them or not, as they like.
         for index in range(self.depth, blocks):
             source.skip(f"blk.{index}.")
+        self.lookahead: LookaheadProgram | None = None
         self._embedding: list[ops.Op] = []
         self._layers = [Layer(source, index) for index in range(self.depth)]
 
@@ -105,7 +106,7 @@ class Model(Scope):
 
     def program(self) -> Program:
         layers = tuple(tuple(layer.ops) for layer in self._layers)
-        return Program(tuple(self._embedding), layers, tuple(self.ops))
+        return Program(tuple(self._embedding), layers, tuple(self.ops), self.lookahead)
 
 
 def split_rows(linear: Linear, *sizes: int) -> list[Linear]:

@@ -42,7 +42,7 @@ def lay_out(
     lifetimes = _lifetimes(segments, exported)
     rows = {
         value: segment.rows
-        for segment in segments
+        for segment in sorted(segments, key=lambda segment: segment.rows)
         for op in segment.ops
         for value in (*inputs(op), *outputs(op))
     }

@@ -24,6 +24,10 @@ from core.weights import block_width, type_named
 DEFAULT_CONTEXTS = (16384, 8192, 4096)
 """The first, unless a smaller one is what lets the model fit in RAM, or wholly on the GPUs."""
 
+DEFAULT_BATCH = 512
+_STREAMED_EXPERTS_BATCH = 2048
+"""Experts cross the link once a step, however few tokens each of them serves."""
+
 Vet = Callable[[Device], Device | None]
 """Gives the device with a tier that can be trusted, or None if it has none."""
 
@@ -48,7 +52,7 @@ def _capacity(options: LoadOptions, context: int, program: Program) -> Capacity:
                 f"This model's attention heads of {cache.head_size} values cannot be quantized. "
                 "Choose f16 for the context memory."
             )
-    return Capacity(context, max(min(options.batch, context), SHORT_STEP), *types)
+    return Capacity(context, max(min(options.batch or DEFAULT_BATCH, context), SHORT_STEP), *types)
 
 
 def _shares(options: LoadOptions, devices: list[Device], costs: Costs) -> dict[Device, float]:
@@ -91,8 +95,8 @@ def _manual(program: Program, base: Placement, options: LoadOptions, costs: Cost
     return plan(retreats[bisect_left(retreats, True, hi=len(retreats) - 1, key=fits)])
 
 
-def _plan_at(file: ModelFile, context: int, options: LoadOptions, costs: Costs, vet: Vet) -> Plan:
-    program = record_program(file, context)
+def _plan_with(file: ModelFile, context: int, options: LoadOptions, costs: Costs, vet: Vet) -> Plan:
+    program = record_program(file, context, lookahead=options.speculation == "auto")
     listed = listed_devices(options, costs.machine)
     cpus = [device for device in listed if device.kind == "cpu"]
     host = cpus[0] if cpus else host_device(options, costs.machine)
@@ -107,6 +111,15 @@ def _plan_at(file: ModelFile, context: int, options: LoadOptions, costs: Costs, 
         return Search(program, base, gpus, costs).fastest(options.split_mode == "auto")
     base = replace(base, sharers=tuple(shares), shares=tuple(shares.values()))
     return _manual(program, base, options, costs)
+
+
+def _plan_at(file: ModelFile, context: int, options: LoadOptions, costs: Costs, vet: Vet) -> Plan:
+    plan = _plan_with(file, context, options, costs, vet)
+    if options.batch or not (plan.placement.cpu_experts and plan.placement.shared_layers):
+        return plan
+    options = msgspec.structs.replace(options, batch=_STREAMED_EXPERTS_BATCH)
+    larger = _plan_with(file, context, options, costs, vet)
+    return larger if larger.streaming and not gpu_excess(larger, costs.machine) else plan
 
 
 def choose_plan(

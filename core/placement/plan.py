@@ -14,11 +14,26 @@ from core.placement.arena import lay_out
 from core.placement.placement import Placement, place_layers
 from core.placement.schedule import Stage, Task, Wave, schedule
 from core.placement.streaming import Streaming, movable, through_gpu
-from core.program import Program
+from core.program import LookaheadProgram, Program
 from core.states import checkpoint_bytes
 
 ChooseStreaming = Callable[[Placement, list[ops.Op]], Streaming | None]
 """Given the host's ops that a GPU could take over."""
+
+
+@dataclass(frozen=True)
+class LookaheadSegments:
+    """They run on the head's device."""
+
+    program: LookaheadProgram
+    finish: Segment
+    body: Segment
+    head: Segment
+
+    @classmethod
+    def of(cls, program: LookaheadProgram, batch: int) -> "LookaheadSegments":
+        finish, body = Segment(program.finish, batch), Segment(program.body, batch)
+        return cls(program, finish, body, Segment(program.head, SHORT_STEP))
 
 
 @dataclass(frozen=True)
@@ -32,6 +47,7 @@ class Plan:
     streaming: Streaming | None
     streamed_body: tuple[Wave, ...]
     head: Stage
+    lookahead: LookaheadSegments | None
     layouts: Mapping[Device, Layout]
 
     @property
@@ -113,13 +129,25 @@ def make_plan(
         streamed_body = schedule(moved_tasks, capacity.batch, hidden, head.device)
 
     stages = [*(stage for wave in body + streamed_body for stage in wave), head]
+    lookahead = (
+        LookaheadSegments.of(program.lookahead, capacity.batch) if program.lookahead else None
+    )
     layouts = {}
     for device in sorted({stage.device for stage in stages}, key=lambda device: device.entry):
         mine = [stage for stage in stages if stage.device == device and stage.segment.ops]
         exported = {program.logits, *(value for stage in mine for value, _ in stage.exports)}
         segments = [stage.segment for stage in mine]
+        if lookahead and device == head.device:
+            segments += [lookahead.finish, lookahead.body, lookahead.head]
+            exported |= {
+                lookahead.program.finished,
+                lookahead.program.picked,
+                lookahead.program.logits,
+            }
         layouts[device] = lay_out(device, capacity, segments, exported, hidden)
     if streaming:
         matrices = frozenset(linear.matrix for linear in ops.parts(tuple(moved), Linear))
         layouts[streaming.gpu] = replace(layouts[streaming.gpu], streamed=matrices)
-    return Plan(program, placement, layer_tasks, body, streaming, streamed_body, head, layouts)
+    return Plan(
+        program, placement, layer_tasks, body, streaming, streamed_body, head, lookahead, layouts
+    )

@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 
+from core.backend import MOST_DRAWN_BANS, MOST_DRAWN_CANDIDATES, Drawing
 from core.errors import DeviceError, IngleError
 from core.options import SAMPLERS, SamplerName, Sampling
 from core.sampling import filters, penalties
@@ -13,6 +14,11 @@ from core.sampling.candidates import Candidates
 from core.text.tokenizer import Tokenizer
 from core.weights import Floats
 
+_NOT_NUMBERS = (
+    "The model's results are not numbers, so the reply was ended. The file may be damaged; if "
+    "other models fail too, run the self-check."
+)
+_DRAWN = ("top_k", "top_p", "min_p", "temperature")
 _BY_ID = re.compile(r"#(\d{1,9})")
 
 
@@ -36,7 +42,14 @@ class Sampler:
         self._settings = settings
         self._order = dict.fromkeys([*settings.order, *SAMPLERS])
         self._rng = np.random.default_rng(settings.seed)
-        self._earlier = np.array(prompt, np.intp)
+        self._vocabulary = tokenizer.size
+        self._penalizes = (
+            settings.repeat_penalty,
+            settings.presence_penalty,
+            settings.frequency_penalty,
+        ) != (1, 0, 0)
+        self._looks_back = self._penalizes or settings.dry_multiplier > 0
+        self._earlier = np.array(prompt if self._looks_back else (), np.intp)
         self.unknown_names: list[str] = []
         """Of the biases and bans, those that are no single token of this model."""
         biases = dict.fromkeys(tokenizer.vocabulary.suppressed, -np.inf)
@@ -58,7 +71,7 @@ class Sampler:
     def _apply(self, name: SamplerName, left: Candidates) -> Candidates:
         s = self._settings
         match name:
-            case "penalties" if s.repeat_penalty != 1 or s.presence_penalty or s.frequency_penalty:
+            case "penalties" if self._penalizes:
                 return penalties.repetition(left, self._earlier, s)
             case "dry" if s.dry_multiplier:
                 return penalties.dry(left, self._earlier, s, self._breaks)
@@ -87,10 +100,7 @@ class Sampler:
     def candidates(self, logits: Floats) -> Candidates:
         """What the draw is made from. It changes `logits`."""
         if not np.isfinite(logits.max()):
-            raise DeviceError(
-                "The model's results are not numbers, so the reply was ended. The file may be "
-                "damaged; if other models fail too, run the self-check."
-            )
+            raise DeviceError(_NOT_NUMBERS)
         left = Candidates(logits)
         if len(self._biased):
             logits[self._biased] += self._biases
@@ -100,10 +110,42 @@ class Sampler:
             left = self._apply(name, left)
         return left
 
+    def uniform(self) -> float:
+        """Each token takes one, wherever it is drawn."""
+        return self._rng.random()
+
+    def accept(self, token: int | None) -> int:
+        """Note a drawn token. None is a device's word for logits that are not numbers."""
+        if token is None:
+            raise DeviceError(_NOT_NUMBERS)
+        if self._looks_back:
+            self._earlier = np.append(self._earlier, token)
+        return token
+
     def pick(self, logits: Floats) -> int:
         left = self.candidates(logits)
         reached = np.cumsum(left.chances(), dtype=np.float64)
-        place = np.searchsorted(reached, self._rng.random() * reached[-1], side="right")
-        token = left.token_at(int(place))
-        self._earlier = np.append(self._earlier, token)
-        return token
+        place = np.searchsorted(reached, self.uniform() * reached[-1], side="right")
+        return self.accept(left.token_at(int(place)))
+
+    @property
+    def drawing(self) -> Drawing | None:
+        """The chain as a GPU can run it, if it is no more than the default one."""
+        s = self._settings
+        others = (
+            s.top_a,
+            s.xtc_probability,
+            s.dynamic_range,
+            s.smoothing,
+            s.typical < 1,
+            s.tail_free < 1,
+        )
+        in_order = [name for name in self._order if name in _DRAWN] == list(_DRAWN)
+        only_bans = len(self._biased) <= MOST_DRAWN_BANS and np.isneginf(self._biases).all()
+        top_k = 1 if s.temperature == 0 else s.top_k
+        if self._looks_back or any(others) or not (in_order and only_bans):
+            return None
+        if not 0 < top_k <= MOST_DRAWN_CANDIDATES:
+            return None
+        banned = tuple(self._biased.tolist())
+        return Drawing(self._vocabulary, banned, top_k, s.top_p, s.min_p, s.temperature)

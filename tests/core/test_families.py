@@ -19,7 +19,7 @@ from tests.small_models import SMALL_MODELS, VOCABULARY
 
 # Longer than a window's cache, which has 256 slots at the batch size used here.
 TOKENS = np.random.default_rng(1).integers(0, VOCABULARY, 330).tolist()
-EDITED = TOKENS[:40] + TOKENS[:-31:-1]
+EDITED = TOKENS[:40] + TOKENS[:-201:-1]
 
 
 def pytest_generate_tests(metafunc):
