@@ -10,13 +10,15 @@ from app.chats.records import Message
 from app.ui.chat.chances import ChancesDialog
 from app.ui.chat.controller import ChatController
 from app.ui.chat.message_parts import AttachmentButton, MessageEditor, Reasoning, Versions
-from app.ui.kit.controls import Action, ElidedLabel, IconButton, label
+from app.ui.kit.controls import Action, Button, ElidedLabel, IconButton, label
+from app.ui.kit.dialogs import show_text
 from app.ui.kit.feedback import Notice, ProgressLine
 from app.ui.kit.layout import STRETCH, column, frame, row, rule
 from app.ui.rich_text.views import CopyButton, MarkdownView, PlainView, TextView
 from app.wording import speed_in_words
 from core.protocol import Progress
 
+_LONGEST_BUBBLE = 6000
 _BUBBLE_SHARE = 0.85
 _BUBBLE_MARGINS = (16, 11, 16, 8)
 _ENDINGS = {
@@ -132,8 +134,19 @@ class UserRow(MessageRow):
         super().__init__(chats, state)
         for attachment in state.message.attachments:
             self._add_above_footer(frame(row(STRETCH, AttachmentButton(attachment))))
-        self.view = PlainView("Your message", state.message.text)
-        bubble = frame(column(self.view, margins=_BUBBLE_MARGINS), "bubble")
+        text = state.message.text
+        folded = len(text) > _LONGEST_BUBBLE
+        self.view = PlainView(
+            "Your message", text[: _LONGEST_BUBBLE // 4] + "…" if folded else text
+        )
+        inside = column(self.view, margins=_BUBBLE_MARGINS)
+        if folded:
+            whole = f"Show all {len(text):,} characters"
+            button = Button(
+                whole, lambda: show_text(self.window(), "Your message", text), look="link"
+            )
+            inside.addLayout(row(button, STRETCH))
+        bubble = frame(inside, "bubble")
         self._set_body(frame(row(STRETCH, bubble)))
         if not state.message.text:
             bubble.hide()

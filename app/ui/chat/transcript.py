@@ -20,7 +20,7 @@ _INSET = 8
 
 
 def _estimate(message: Message) -> int:
-    return 84 + 24 * (len(message.text) // 80)
+    return 84 + 24 * min(len(message.text) // 80, 100)
 
 
 class Transcript(QAbstractScrollArea):

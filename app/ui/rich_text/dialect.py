@@ -16,6 +16,7 @@ _INLINE_FORMULA = re.compile(
     r"|\\\[(?=[^\]]*[\\=^_+])(.{1,2000}?)\\\]",
     re.DOTALL,
 )
+_MOST_FORMULA_LINES = 40
 _CLOSERS = {"$$": "$$", "\\[": "\\]"}
 
 
@@ -25,7 +26,8 @@ def is_web_address(address: str) -> bool:
 
 @cache
 def parser() -> MarkdownIt:
-    markdown = MarkdownIt("commonmark", {"html": False})
+    # The parser drops whatever follows a deeper nesting; 64 is a list of about thirty levels.
+    markdown = MarkdownIt("commonmark", {"html": False, "maxNesting": 64})
     markdown.enable(["table", "strikethrough"])
     # A link defined further down would change blocks that are already frozen.
     markdown.disable("reference")
@@ -53,7 +55,7 @@ def _block_formula(state: StateBlock, first: int, end: int, silent: bool) -> boo
     if not closer or state.is_code_block(first):
         return False
     source = ""
-    for number in range(first, end):
+    for number in range(first, min(end, first + _MOST_FORMULA_LINES)):
         if not line(number):
             break
         source += ("\n" if source else "") + line(number)

@@ -32,6 +32,7 @@ from app.ui.rich_text.writer import (
     DocumentWriter,
 )
 
+_WIDTH_UNTIL_PLACED = 4096
 _PICTURE = "\ufffc"
 # Paragraph and line separators, and the marks with which Qt starts a cell and ends a table.
 _SEPARATORS = str.maketrans({"\u2029": "\n", "\u2028": "\n", "\ufdd0": "\t", "\ufdd1": "\n"})
@@ -59,6 +60,7 @@ class TextView(QTextBrowser):
         self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setLineWrapMode(QTextBrowser.LineWrapMode.FixedPixelWidth)
+        self.setLineWrapColumnOrWidth(_WIDTH_UNTIL_PLACED)
         self.setWordWrapMode(QTextOption.WrapMode.WrapAtWordBoundaryOrAnywhere)
         self.setTabStopDistance(pixels * 2.1)
         self.setTextInteractionFlags(
@@ -113,7 +115,6 @@ class PlainView(TextView):
 
     def __init__(self, name: str, text: str) -> None:
         super().__init__(name, theme().text_size)
-        self.setLineWrapColumnOrWidth(0)
         spaced = QTextBlockFormat()
         spaced.setLineHeight(4, QTextBlockFormat.LineHeightTypes.LineDistanceHeight.value)
         cursor = self.textCursor()

@@ -1,15 +1,18 @@
+import json
 import os
 import sqlite3
 import time
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from app.chats.records import Attachment, Chat, Message, WholeChat
 from app.chats.search import search
 from app.chats.store import ChatStore
+from app.settings import SettingsStore
 from app.storage import backups
-from app.storage.database import DamagedError, Database, StorageError, database_path
+from app.storage.database import DamagedError, Database, StorageError, database_path, to_json
 from tests.app.chat_samples import add_chat, everything, fill_disk
 
 DAY = backups.INTERVAL_SECONDS
@@ -89,3 +92,45 @@ def test_emptying_the_bin_leaves_the_text_in_no_file(store, ingle_home):
     assert len(search(store.database, "harmless")) == 1
     with closing(Database(backups.backups(store.database.path)[0])) as backup:
         assert [chat.title for chat in ChatStore(backup).chats()] == ["Chat"]
+
+
+def holds(now, then):
+    """Whether everything that was stored is still there, under its name."""
+    if isinstance(then, dict):
+        return all(name in now and holds(now[name], value) for name, value in then.items())
+    return now == then
+
+
+def test_a_file_of_the_first_version_opens_whole():
+    with closing(sqlite3.connect(database_path())) as connection:
+        connection.executescript(Path(__file__).with_name("version_1.sql").read_text("utf-8"))
+        stored = {
+            "settings": dict(connection.execute("SELECT name, value FROM settings")),
+            "draft": dict(connection.execute("SELECT part, value FROM drafts")),
+            "chat": dict(connection.execute("SELECT 'settings', settings FROM chats")),
+            "question": dict(
+                connection.execute("SELECT 'attachments', documents FROM attachments")
+            ),
+            "reply": dict(
+                connection.execute("SELECT 'details', details FROM messages WHERE id = 'a'")
+            ),
+        }
+    with closing(Database()) as database:
+        store = ChatStore(database)
+        (chat,), (question, reply) = store.chats(), store.messages("c")
+        settings, draft = SettingsStore(database).current, store.draft("c")
+        store.change("c", deleted=None)
+        assert [hit.message for hit in search(database, "東京")] == ["q"]
+    read = {
+        "settings": settings,
+        "draft": draft,
+        "chat": chat,
+        "question": question,
+        "reply": reply,
+    }
+    for name, parts in stored.items():
+        then = {part: json.loads(value) for part, value in parts.items()}
+        assert holds(json.loads(to_json(read[name])), then), name
+    assert (chat.title, chat.pinned, chat.folder, chat.deleted) == ("Trip", True, "Travel", 3.0)
+    assert (reply.parent, reply.chosen, reply.ending) == ("q", 1, "failed")
+    assert (question.text, reply.text, reply.reasoning) == ("東京?", "Japan", "Hmm")

@@ -39,6 +39,15 @@ def test_a_message_is_shown_sent_and_copied_as_typed(chatting, script):
     assert QGuiApplication.clipboard().text() == "Fine."
 
 
+def test_a_very_long_message_is_folded_but_sent_and_viewable_whole(chatting, script):
+    pasted = "A line of a long log.\n" * 1000
+    chatting.box.set_text(pasted)
+    chatting.ask("")
+    assert script.asked()[0].prompt.turns[0].text == pasted
+    chatting.click("Show all 22,000 characters")
+    assert chatting.named("Your message", QPlainTextEdit).toPlainText() == pasted
+
+
 def test_edit_retry_and_versions(chatting, script):
     for words in ("First", "Second", "Third"):
         script.say(words)

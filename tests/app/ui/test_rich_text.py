@@ -111,6 +111,11 @@ def test_code_is_coloured_and_copied_with_its_tabs(qapp):
     assert QGuiApplication.clipboard().text() == code
 
 
+def test_a_deep_list_loses_no_text():
+    text = "".join(f"{'  ' * depth}- item\n" for depth in range(15)) + "\nafter"
+    assert [run.text for run in runs(text)] == ["item"] * 15 + ["after"]
+
+
 def test_tables_have_cells_and_right_to_left_text_starts_on_the_right(qapp):
     view = view_of("| a | b |\n|-|-|\n| 1<br>2 | `3` |\n\nשלום עולם\n\nHello")
     (table,) = view.document().rootFrame().childFrames()
