@@ -77,10 +77,6 @@ def loads(library: str) -> bool:
     return True
 
 
-def apt_line(packages: list[str]) -> str:
-    return f"apt-get update && apt-get install -y --no-install-recommends {' '.join(packages)}"
-
-
 def install_for_system(what: str, line: str) -> None:
     """Run the line if we have the right to; otherwise stop and show it."""
     may_sudo = shutil.which("sudo") and (
@@ -93,30 +89,34 @@ def install_for_system(what: str, line: str) -> None:
     sys.exit(f"Ingle needs {what}. Run this, then start again:\n\nsudo sh -c {shlex.quote(line)}")
 
 
-def install_qt_libraries() -> None:
-    missing = [] if WINDOWS else [library for library in QT_LIBRARIES if not loads(library)]
-    if not missing:
+def has_environment() -> bool:
+    return PYTHON.exists() and any(VENV.glob("*/pip*"))
+
+
+def install_system_packages(with_qt: bool) -> None:
+    """All of them in one line, so that someone without the right is sent away only once."""
+    missing = [name for name in QT_LIBRARIES if with_qt and not WINDOWS and not loads(name)]
+    debs = [QT_LIBRARIES[name] for name in missing]
+    # Debian keeps this part of Python in a package of its own.
+    if not (has_environment() or find_spec("ensurepip")):
+        debs.append(f"python{sys.version_info.major}.{sys.version_info.minor}-venv")
+    if not debs:
         return
-    by_file = shlex.join(f"{library}()(64bit)" for library in missing)
+    by_file = shlex.join(f"{name}()(64bit)" for name in missing)
     lines = {
-        "apt-get": apt_line([QT_LIBRARIES[library] for library in missing]),
+        "apt-get": f"apt-get update && apt-get install -y --no-install-recommends {' '.join(debs)}",
         "dnf": f"dnf install -y {by_file}",
         "zypper": f"zypper install -y {by_file}",
         "pacman": f"pacman -S --needed --noconfirm {ARCH_PACKAGES}",
     }
     line = next((line for manager, line in lines.items() if shutil.which(manager)), None)
     if not line:
-        sys.exit(f"Install these libraries for Qt, then start again: {' '.join(missing)}")
-    install_for_system("Qt's system libraries", line)
+        sys.exit(f"Install these, then start again: {' '.join(missing or debs)}")
+    install_for_system("some system packages", line)
 
 
 def make_environment() -> None:
-    if PYTHON.exists() and next(VENV.glob("*/pip*"), None):
-        return
-    if not find_spec("ensurepip") and shutil.which("apt-get"):
-        package = f"python{sys.version_info.major}.{sys.version_info.minor}-venv"
-        install_for_system("Python's venv module", apt_line([package]))
-    if not succeeds(sys.executable, "-m", "venv", "--clear", VENV):
+    if not (has_environment() or succeeds(sys.executable, "-m", "venv", "--clear", VENV)):
         sys.exit(f"Python could not make an environment in {VENV}.")
 
 
@@ -164,8 +164,7 @@ def run(*arguments: str, folder: Path | None = None) -> int:
 def main(words: list[str]) -> int:
     developing = words[:1] in (["--test"], ["--setup"])
     opens_window = not words or words[0].lower().endswith(".gguf")
-    if developing or opens_window:
-        install_qt_libraries()
+    install_system_packages(with_qt=developing or opens_window)
     install_ingle()
     if not developing:
         return run("-P", "-m", "app", *words)
