@@ -9,11 +9,12 @@ from core.cpu.compiler.kernel import StepState
 from core.cpu.compiler.library import Library
 from core.cpu.compiler.tiers import Tier, supported_tiers
 from core.cpu.kernels.cache import CacheFormat, tiles_of
+from core.cpu.kernels.replay import serve
 from core.cpu.recording import record
 from core.cpu.recording.recorder import Recorder
 from core.cpu.sizes import attention_splits
 from core.cpu.storage import Storage, address_of
-from core.cpu.team import Team, serve
+from core.cpu.team import Team
 from core.errors import DeviceError
 from core.ops import Embed, KeyValueCache, State, Value, parts
 from core.progress import Report
@@ -27,9 +28,9 @@ def tiers(device: Device) -> tuple[str, ...]:
 
 def _choose_tier(device: Device) -> Tier:
     supported = supported_tiers()
-    name = device.tier or next(iter(supported))
+    name = device.tier or next(iter(supported), "portable")
     if name not in supported:
-        offered = ", ".join(supported)
+        offered = ", ".join(supported) or "none"
         raise DeviceError(f"This processor cannot run the {name} kernels. It can run: {offered}.")
     return supported[name]
 

@@ -1,108 +1,16 @@
-"""The threads that replay a table of jobs, holding no GIL.
-
-Jobs run one after another, each cut into chunks. Whoever finishes a job's last chunk opens the
-next job, so a thread that is asleep or descheduled, and holds no chunk, delays nobody.
-"""
+"""The threads of a back end. They hold no GIL while they work, and sleep while there is none."""
 
 import ctypes
 import sys
 import threading
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from core.cpu.compiler.kernel import StepState, scalar_kernel
-from core.cpu.compiler.native import (
-    Array,
-    atomic_add,
-    atomic_load,
-    atomic_store,
-    call_kernel,
-    call_system,
-    clock_cycles,
-    helper,
-    pause,
-    read_flag,
-    records_at,
-    swap_float_mode,
-)
+from core.cpu.compiler.kernel import StepState
 from core.cpu.geometry import SCRATCH_BYTES
+from core.cpu.kernels.replay import APART, QUEUES, RUNNING, STEP, TABLE, serve
 from core.cpu.storage import address_of, allocate
-
-
-class Job(NamedTuple):
-    kernel: int
-    """The address of its slot; 0 ends the table."""
-    arguments: int
-    chunks: int
-    """For every `per_tokens` tokens."""
-    per_tokens: int
-    per_split: int
-    """Whether that is for each of the step's splits, too."""
-
-
-# The board that the threads share. What different threads write lies 128 bytes apart.
-UNCLAIMED, JOB, CHUNKS = 0, 1, 2
-FINISHED = 16
-RUNNING, STOPPED, STOP_FLAG, TABLE = 32, 33, 34, 35
-STEP = 48
-BOARD_SIZE = 64
-
-YIELD_AFTER_CYCLES = 50_000
-SLEEP_AFTER_CYCLES = 10_000_000
-FLUSH_SUBNORMALS = 0x9FC0
-"""An MXCSR value; subnormal numbers take some processors a hundred times as long."""
-
-
-@helper
-def _open_job(board: Array[int], job: Job, index: int, tokens: int, splits: int) -> None:
-    if job.kernel == 0 or atomic_load(board, STOPPED):
-        atomic_store(board, RUNNING, 0)
-        return
-    chunks = job.chunks * ((tokens - 1) // job.per_tokens + 1) * (splits if job.per_split else 1)
-    board[JOB], board[CHUNKS], board[FINISHED] = index, chunks, 0
-    atomic_store(board, UNCLAIMED, chunks)
-
-
-@scalar_kernel
-def serve(
-    chunk: int, scratch: int, step: int, board: Array[int], threads: int, give_way: int
-) -> None:
-    """Take chunks until the run ends (thread 0), or until none has come for a while (the rest)."""
-    leading, usual_mode = chunk == 0, swap_float_mode(FLUSH_SUBNORMALS)
-    if leading:
-        _open_job(board, records_at(Job, board[TABLE])[0], 0, board[STEP], board[STEP + 3])
-    idle_since = clock_cycles()
-    while True:
-        unclaimed = atomic_load(board, UNCLAIMED)
-        if unclaimed <= 0:
-            waited = clock_cycles() - idle_since
-            if not atomic_load(board, RUNNING) and (
-                leading or not 0 <= waited < SLEEP_AFTER_CYCLES
-            ):
-                break
-            if waited > YIELD_AFTER_CYCLES:
-                call_system(give_way)
-            pause()
-            continue
-        # Long runs of chunks at first keep memory streaming; single ones at the end balance it.
-        wanted = max(1, unclaimed // (2 * threads))
-        unclaimed = atomic_add(board, UNCLAIMED, -wanted)
-        if unclaimed <= 0:
-            continue
-        # The job cannot change while this thread holds some of its chunks.
-        jobs, index, chunks = records_at(Job, board[TABLE]), board[JOB], board[CHUNKS]
-        first, taken = chunks - unclaimed, min(wanted, unclaimed)
-        for each in range(first, first + taken):
-            if board[STOP_FLAG] and read_flag(board[STOP_FLAG]):
-                atomic_store(board, STOPPED, 1)
-                break
-            call_kernel(jobs[index].kernel, jobs[index].arguments, step, each, scratch)
-        if atomic_add(board, FINISHED, taken) + taken == chunks:
-            _open_job(board, jobs[index + 1], index + 1, board[STEP], board[STEP + 3])
-        idle_since = clock_cycles()
-    swap_float_mode(usual_mode)
 
 
 def _yield_function() -> int:
@@ -130,7 +38,7 @@ class Team:
     def __init__(self, threads: int, serve_address: int) -> None:
         _refuse_power_throttling()
         self._serve = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)(serve_address)
-        self._board = allocate(8 * BOARD_SIZE).view(np.int64)
+        self._board = allocate(8 * (QUEUES + threads * APART)).view(np.int64)
         self._scratch = allocate(threads * SCRATCH_BYTES)
         settings = {"board": address_of(self._board), "threads": threads}
         packed = serve.pack({**settings, "give_way": _yield_function()})

@@ -61,8 +61,8 @@ class Kernel:
     def name(self, tier: Tier) -> str:
         if not self.uses_vectors:
             return self.function.__name__
-        variant = hashlib.sha256(repr(self.constants).encode()).hexdigest()[:10]
-        return f"{self.function.__name__}_{tier.name}_{variant}"
+        variant = hashlib.sha256(repr((tier.name, self.constants)).encode()).hexdigest()
+        return f"{self.function.__name__}_{variant[:10]}"
 
     def pack(self, arguments: Mapping[str, float]) -> bytes:
         parameters = _job_parameters(self.function)

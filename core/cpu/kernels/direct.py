@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from core.backend import round_up
 from core.cpu.compiler.control import Int, Number, Variable, loop, tier
 from core.cpu.compiler.kernel import vector_kernel
 from core.cpu.compiler.memory import CACHE_LINE, FloatPointer, IntPointer, Pointer, Strip
@@ -21,14 +22,13 @@ def lane_offsets(first: Number, rows: Int, stride: Int) -> list[Int]:
 def prefetch_share(kind: WeightType, ahead: Pointer, group: Number) -> None:
     """Fetch as many bytes as a group of a vector of rows uses up, so that memory streams evenly."""
     share = tier().lanes * row_bytes(kind, SPAN) * GROUP // SPAN
-    level = 2
     if isinstance(group, int):
-        lines = range(-(-group * share // CACHE_LINE), -(-(group + 1) * share // CACHE_LINE))
-        for line in lines:
-            (ahead + line * CACHE_LINE).prefetch(level)
-        return
-    for line in range(0, share, CACHE_LINE):
-        (ahead + group * share + line).prefetch(level)
+        first = round_up(group * share, CACHE_LINE)
+        lines = [ahead + line for line in range(first, (group + 1) * share, CACHE_LINE)]
+    else:
+        lines = [ahead + group * share + line for line in range(0, share, CACHE_LINE)]
+    for line in lines:
+        line.prefetch(level=2)
 
 
 @vector_kernel

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from core.backend import SHORT_STEP, Layout, Segment
 from core.cpu.compiler.kernel import Kernel
 from core.cpu.compiler.library import Library
+from core.cpu.kernels.replay import Job
 from core.cpu.storage import Storage, address_of
-from core.cpu.team import Job
 from core.ops import Op, RmsNorm, State, Value
 from core.weights import Tensor
 

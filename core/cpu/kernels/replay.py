@@ -1,0 +1,142 @@
+"""The loop in which threads replay a table of jobs.
+
+Jobs run one after another, each cut into chunks. Every thread is dealt a run of neighbouring
+chunks, which keeps its reading of the weights in one stream; when that is done it takes chunks from
+the far ends of the others' runs. Whoever finishes a job opens the next, so a thread that is asleep
+or descheduled, and holds no chunk, delays nobody.
+"""
+
+from typing import NamedTuple
+
+from core.cpu.compiler.kernel import StepState, scalar_kernel
+from core.cpu.compiler.native import (
+    Array,
+    atomic_add,
+    atomic_load,
+    atomic_store,
+    call_kernel,
+    call_system,
+    clock_cycles,
+    helper,
+    pause,
+    read_flag,
+    records_at,
+    swap_float_mode,
+)
+
+
+class Job(NamedTuple):
+    kernel: int
+    """The address of its slot; 0 ends the table."""
+    arguments: int
+    chunks: int
+    """For every `per_tokens` tokens."""
+    per_tokens: int
+    per_split: int
+    """Whether that is for each of the step's splits, too."""
+
+
+# The board that the threads share, in int64s. What different threads write lies far enough apart
+# that no two cache lines are fetched together.
+APART = 16
+OPENED, JOB, RUNNING, STOPPED, STOP_FLAG, TABLE = range(6)
+UNFINISHED = APART
+STEP = 2 * APART
+QUEUES = 3 * APART
+
+# A queue is one word, so that one atomic addition claims a chunk from either end. Threads that
+# race for the last one overshoot, which the bias leaves room for.
+_FRONT, _BIAS = 1 << 32, 1 << 16
+
+_YIELD_AFTER_CYCLES = 50_000
+_SLEEP_AFTER_CYCLES = 10_000_000
+_FLUSH_SUBNORMALS = 0x9FC0
+"""An MXCSR value; subnormal numbers take some processors a hundred times as long."""
+
+
+@helper
+def _claim(board: Array[int], queue: int, own: bool) -> int:
+    """A chunk from that queue, or -1."""
+    ends = atomic_load(board, QUEUES + queue * APART)
+    if ends // _FRONT < ends % _FRONT:
+        ends = atomic_add(board, QUEUES + queue * APART, _FRONT if own else -1)
+    front, back = ends // _FRONT - _BIAS, ends % _FRONT - _BIAS
+    if front >= back:
+        return -1
+    return front if own else back - 1
+
+
+@helper
+def _run_chunk(board: Array[int], job: Job, step: int, chunk: int, scratch: int) -> None:
+    if board[STOP_FLAG] and read_flag(board[STOP_FLAG]):
+        atomic_store(board, STOPPED, 1)
+    if not atomic_load(board, STOPPED):
+        call_kernel(job.kernel, job.arguments, step, chunk, scratch)
+
+
+@helper
+def _open_job(board: Array[int], index: int, threads: int, step: int, scratch: int) -> None:
+    """Jobs of one chunk are done on the spot."""
+    state = records_at(StepState, step)[0]
+    while True:
+        job = records_at(Job, board[TABLE])[index]
+        if job.kernel == 0 or atomic_load(board, STOPPED):
+            atomic_store(board, RUNNING, 0)
+            return
+        chunks = job.chunks * ((state.tokens - 1) // job.per_tokens + 1)
+        chunks *= state.splits if job.per_split else 1
+        if chunks > 1:
+            break
+        _run_chunk(board, job, step, 0, scratch)
+        index += 1
+    board[JOB], board[UNFINISHED] = index, chunks
+    for queue in range(threads):
+        front, back = chunks * queue // threads, chunks * (queue + 1) // threads
+        # The job may be over once its last chunk is dealt, so an empty run is not written.
+        if front < back:
+            atomic_store(board, QUEUES + queue * APART, (front + _BIAS) * _FRONT + back + _BIAS)
+    atomic_add(board, OPENED, 1)
+
+
+@helper
+def _drain(board: Array[int], queue: int, own: bool, threads: int, step: int, scratch: int) -> None:
+    chunk = _claim(board, queue, own)
+    if chunk < 0:
+        return
+    # The job cannot change while this thread has a chunk that is not yet counted.
+    index, done = board[JOB], 0
+    while chunk >= 0:
+        _run_chunk(board, records_at(Job, board[TABLE])[index], step, chunk, scratch)
+        chunk, done = _claim(board, queue, own), done + 1
+    if atomic_add(board, UNFINISHED, -done) == done:
+        _open_job(board, index + 1, threads, step, scratch)
+
+
+@scalar_kernel
+def serve(
+    chunk: int, scratch: int, step: int, board: Array[int], threads: int, give_way: int
+) -> None:
+    """Work as thread `chunk`: the first until the run ends, the rest until idle for a while."""
+    thread, usual_mode = chunk, swap_float_mode(_FLUSH_SUBNORMALS)
+    if thread == 0:
+        _open_job(board, 0, threads, step, scratch)
+    seen, idle_since = -1, clock_cycles()
+    while True:
+        opened = atomic_load(board, OPENED)
+        if opened == seen:
+            waited = clock_cycles() - idle_since
+            if not atomic_load(board, RUNNING) and (
+                thread == 0 or not 0 <= waited < _SLEEP_AFTER_CYCLES
+            ):
+                break
+            if waited > _YIELD_AFTER_CYCLES:
+                call_system(give_way)
+            pause()
+            continue
+        seen = opened
+        for distance in range(threads):
+            _drain(board, (thread + distance) % threads, distance == 0, threads, step, scratch)
+            if atomic_load(board, OPENED) != seen:
+                break
+        idle_since = clock_cycles()
+    swap_float_mode(usual_mode)
