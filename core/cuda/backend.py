@@ -1,28 +1,30 @@
 """One entry of the device list on an NVIDIA card."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import closing, suppress
 from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 
-from core.backend import SHORT_STEP, Device, Layout, Segment, Step, StopFlag
+from core.backend import SHORT_STEP, Device, Drawing, Layout, Segment, Step, StopFlag
 from core.cuda.cards import TIERS
 from core.cuda.compiler import Compiler
+from core.cuda.drawing import Draws
 from core.cuda.driver import Action, Stream, find_card, using_card
 from core.cuda.recording.recorder import needed_modules, record
 from core.cuda.recording.target import Target
-from core.cuda.sizes import MemoryMap
+from core.cuda.sizes import MemoryMap, cache_planes
 from core.cuda.source import Module
 from core.cuda.streaming import Streamer
 from core.cuda.upload import load_weights
 from core.errors import DeviceError
-from core.ops import Attend, Embed, Op, Pick, State, Value
+from core.ops import Attend, DeltaNet, Embed, KeyValueCache, Op, Pick, State, Value
 from core.progress import Report, ignore_progress
 from core.weights import Bytes, Floats
 
 _KEPT_STEP_SIZES = 4
+_FIRST_ROW_WORD, _POSITION_WORD = 0, 1
 
 
 def tiers(device: Device) -> tuple[str, ...]:
@@ -59,6 +61,7 @@ class CudaBackend:
                 self._stream.clear(self._target.work, memory.work.size)
                 self._load(needed_modules(self._target), report)
                 load_weights(self._stream, self._target, report)
+                self._draws = Draws(self._stream, self._target)
                 if memory.fetches:
                     self._streamer = Streamer(self._stream, self._target)
         except BaseException:
@@ -86,26 +89,37 @@ class CudaBackend:
 
     def write(self, value: Value, rows: Floats) -> None:
         with using_card(self._index):
-            # A copy, because the rows may lie in pinned memory that is about to be reused.
-            self._stream.copy_in(self._target.value(value), np.array(rows, np.float32, order="C"))
+            # Rows that own no memory may lie in a pinned buffer that is about to be reused.
+            owned = np.require(rows, np.float32, ["C_CONTIGUOUS", "OWNDATA"])
+            self._stream.copy_in(self._target.value(value), owned)
 
     def wait(self) -> None:
         with using_card(self._index):
             self._stream.wait()
 
-    def save(self, state: State) -> Bytes:
-        saved = np.empty(self._target.memory.context.sizes[state], np.uint8)
+    def save(self, state: State, slots: range | None = None) -> Bytes:
         with using_card(self._index):
+            if slots is not None:
+                return self._copy_slots(state, slots).copy()
+            saved = np.empty(self._target.memory.context.sizes[state], np.uint8)
             self._stream.copy_out(saved, self._target.state(state))
         return saved
 
-    def restore(self, state: State, saved: Bytes | None) -> None:
+    def restore(self, state: State, saved: Bytes | None, slots: range | None = None) -> None:
         start, size = self._target.state(state), self._target.memory.context.sizes[state]
         with using_card(self._index):
             if saved is None:
                 self._stream.clear(start, size)
+            elif slots is not None:
+                self._copy_slots(state, slots, saved)
             else:
                 self._stream.copy_in(start, np.ascontiguousarray(saved.reshape(size)))
+
+    def draw(self, logits: Value, drawing: Drawing, uniform: float) -> Callable[[], int | None]:
+        with using_card(self._index):
+            self._load([self._target.module("draw.cu")], ignore_progress)
+            self._step_words.pop(_POSITION_WORD, None)
+            return self._draws.queue(logits, drawing, uniform)
 
     def close(self) -> None:
         self._graphs.clear()
@@ -115,11 +129,27 @@ class CudaBackend:
             if self._streamer:
                 self._streamer.close()
 
+    def _copy_slots(self, cache: State, slots: range, saved: Bytes | None = None) -> Bytes:
+        """From the card to pinned memory, or, given what was saved, the other way."""
+        assert isinstance(cache, KeyValueCache)
+        capacity = self._target.layout.capacity
+        planes = list(cache_planes(cache, capacity))
+        pinned = rest = self._host_buffer(cache.heads * len(slots) * sum(w for _, w in planes))
+        if saved is not None:
+            pinned[:] = saved
+        for start, width in planes if slots else ():
+            rows, rest = np.split(rest, [cache.heads * len(slots) * width])
+            first = self._target.state(cache) + start + slots.start * width
+            stride, to_card = capacity.slots(cache) * width, saved is not None
+            self._stream.copy_rows(rows.reshape(cache.heads, -1), first, stride, to_card=to_card)
+        self._stream.wait()
+        return pinned
+
     def _send_step(self, segment: Segment, step: Step) -> None:
         """Only what the segment reads and the card lacks: a copy stalls the stream."""
         for readers, first, words in (
-            ({Pick}, 0, (step.first_row,)),
-            ({Embed, Attend}, 1, (step.position, *step.tokens)),
+            ({Pick}, _FIRST_ROW_WORD, (step.first_row,)),
+            ({Embed, Attend, DeltaNet}, _POSITION_WORD, (step.position, *step.tokens)),
         ):
             if readers & self._op_types[segment] and self._step_words.get(first) != words:
                 to = self._target.buffer("step") + 4 * first

@@ -138,7 +138,7 @@ class Stream:
 
     def allocate_on_host(self, size: int) -> Bytes:
         """Pinned memory, which the card reads and writes directly."""
-        pointer = runtime.hostAlloc(size, runtime.hostAllocPortable)
+        pointer = runtime.hostAlloc(size, runtime.hostAllocPortable | runtime.hostAllocMapped)
         self._owned.callback(runtime.freeHost, pointer)
         return np.frombuffer(memoryview((ctypes.c_ubyte * size).from_address(pointer)), np.uint8)
 
@@ -155,6 +155,13 @@ class Stream:
         direction = runtime.memcpyDeviceToHost
         runtime.memcpyAsync(to.ctypes.data, start.value, to.nbytes, direction, self._stream)
         self.wait()
+
+    def copy_rows(self, rows: Bytes, start: Address, stride: int, *, to_card: bool) -> None:
+        """Between pinned rows that lie end to end and rows on the card that lie `stride` apart."""
+        count, width = rows.shape
+        ends = [(rows.ctypes.data, width), (start.value, stride)]
+        to, source = reversed(ends) if to_card else ends
+        runtime.memcpy2DAsync(*to, *source, width, count, runtime.memcpyDefault, self._stream)
 
     def load(self, module: Module, cubin: bytes) -> None:
         self.modules[module] = function.Module()

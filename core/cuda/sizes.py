@@ -1,14 +1,22 @@
 """Where everything lies in the card's memory, and so how much it takes. Needs no card."""
 
 import math
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from core import ops
-from core.backend import ALIGNMENT, SHORT_STEP, Capacity, Footprint, Layout, round_up
+from core.backend import (
+    ALIGNMENT,
+    MOST_DRAWN_BANS,
+    SHORT_STEP,
+    Capacity,
+    Footprint,
+    Layout,
+    round_up,
+)
 from core.cuda.formats import CHUNK, TILE, ceil_div, chunks, packed_bytes
-from core.weights import Tensor, WeightType, row_bytes
+from core.weights import Tensor, WeightType, block_width, row_bytes
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -19,10 +27,11 @@ MOST_SPLITS = 32
 """Into how many parts a short step's attention may cut the context."""
 BATCH_SIZES = (32, 64, 128)
 """How many rows of a long step's input a block multiplies on tensor cores."""
+DRAW_GROUPS = 256
 _STEP_HEADER_WORDS = 2
 FETCH_SLOTS = 2
 """How many ops' streamed matrices the card holds at a time."""
-_SLAB_BYTES = 8 * MIB
+_SLAB_BYTES = 12 * MIB
 _MOST_LANES = 8
 _PAGE_BYTES = 2 * MIB
 
@@ -74,15 +83,24 @@ def cache_bytes(cache: ops.KeyValueCache, capacity: Capacity, kind: WeightType) 
     return cache.heads * capacity.slots(cache) * row_bytes(kind, cache.head_size)
 
 
-def recurrent_matrix_bytes(state: ops.RecurrentState) -> int:
-    return 4 * state.value_heads * state.head_size**2
+def cache_planes(cache: ops.KeyValueCache, capacity: Capacity) -> Iterator[tuple[int, int]]:
+    """The start, and the bytes for a slot, of each [head][slot] array of kernels/cache.cuh."""
+    start = 0
+    for kind in (capacity.key_type, capacity.value_type):
+        scales = 0 if kind is WeightType.F16 else 2 * cache.head_size // block_width(kind)
+        for width in filter(None, (row_bytes(kind, cache.head_size) - scales, scales)):
+            yield start, width
+            start += cache.heads * capacity.slots(cache) * width
 
 
 def _state_bytes(state: ops.State, capacity: Capacity) -> int:
     if isinstance(state, ops.KeyValueCache):
         kinds = capacity.key_type, capacity.value_type
         return sum(cache_bytes(state, capacity, kind) for kind in kinds)
-    return recurrent_matrix_bytes(state) + 4 * (state.taps - 1) * state.channels
+    journal = (
+        state.taps - 1 + 2 * SHORT_STEP
+    ) * state.channels + 2 * SHORT_STEP * state.value_heads
+    return 4 * (state.value_heads * state.head_size**2 + journal + 2)
 
 
 def expert_batch_size(pairs: int, experts: int) -> int:
@@ -122,6 +140,7 @@ def scratch(op: ops.Op, tokens: int) -> Region[str]:
         case ops.DeltaNet():
             sizes["convolved"] = 4 * tokens * op.state.channels
             sizes["rates"] = 8 * tokens * op.state.value_heads
+            sizes["replayed"] = 4
     return Region(sizes)
 
 
@@ -158,6 +177,8 @@ class MemoryMap:
             {
                 "step": 4 * (_STEP_HEADER_WORDS + layout.capacity.batch),
                 "counters": 4 * max(map(_attention_rows, attention), default=0),
+                "bans": 4 * MOST_DRAWN_BANS,
+                "maxima": 8 * DRAW_GROUPS,
                 "arena": layout.arena_bytes,
                 "scratch": max(scratch_bytes, self.loading.size),
                 "slots": FETCH_SLOTS * self.slot_bytes,

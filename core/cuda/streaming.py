@@ -44,6 +44,4 @@ class Streamer:
     def _fetch(self, number: int) -> None:
         with using_card(self._target.layout.device.index):
             self._released[number % FETCH_SLOTS].wait()
-        places = self._target.for_op(self._ops[number]).fetched
-        for slab in self._uploader.start(places.items()):
-            slab.result()
+        self._uploader.send(self._target.for_op(self._ops[number]).fetched.items())

@@ -104,6 +104,12 @@ INLINE float clamp(float x, float limit) { return x > limit ? limit : x < -limit
 INLINE float sigmoid(float x) { return __fdividef(1.0f, 1.0f + fast_exp2(-LOG2_E * x)); }
 INLINE float softcap(float x, float cap) { return cap * tanhf(x * (1.0f / cap)); }
 
+// Integers in the order of the floats, so that even NaNs get distinct ranks.
+INLINE int sort_key(float score) {
+  const int pattern = __float_as_int(score + 0.0f);
+  return pattern < 0 ? pattern ^ 0x7fffffff : pattern;
+}
+
 enum Activation { SILU, GELU, SIGMOID, CLAMPED_SILU };
 
 INLINE float activate(int activation, float gate, float x) {

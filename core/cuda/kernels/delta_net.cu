@@ -1,24 +1,44 @@
 // Needs: common.cuh
 // The gated delta net, in three kernels of which only the second goes token by token.
-// Given: SIZE, KEY_HEADS, VALUE_HEADS, TAPS.
+// Given: SIZE, KEY_HEADS, VALUE_HEADS, TAPS, SHORT_STEP.
+//
+// A short step leaves the matrices as it found them and notes its tokens in a journal. The next
+// step's position says how many of those count, and it begins by replaying them.
 
 constexpr int CHANNELS = (2 * KEY_HEADS + VALUE_HEADS) * SIZE;
+
+struct State {
+  float matrices[VALUE_HEADS * SIZE][SIZE];  // [value element][key element] for each head
+  float convolved[SHORT_STEP][CHANNELS];
+  float inputs[TAPS - 1 + SHORT_STEP][CHANNELS];  // before the journal's tokens, then theirs
+  float2 rates[SHORT_STEP][VALUE_HEADS];
+  int position, count;
+};
 
 struct DeltaNet {
   float* out;
   const float *mixed, *gate, *alpha, *beta;
   const float *convolution, *alpha_bias, *decay;
-  float* matrices;   // [value head][value element][key element]
-  float* history;    // [TAPS - 1][CHANNELS]
+  const Step* step;
+  State* state;
   float* convolved;  // [token][CHANNELS]
   float2* rates;     // [token][value head]: the share that is kept, and the rate of learning
+  int* replayed;
   Norm norm;
   int tokens;
 
   // Tokens before the step have negative numbers.
-  INLINE float input(int token, int channel) const {
-    return token < 0 ? history[(token + TAPS - 1) * CHANNELS + channel]
+  INLINE float input(int token, int channel, int replayed) const {
+    return token < 0 ? state->inputs[replayed + TAPS - 1 + token][channel]
                      : mixed[(u64)token * CHANNELS + channel];
+  }
+
+  INLINE const float* convolved_of(int token, int replayed) const {
+    return token < 0 ? state->convolved[replayed + token] : convolved + (u64)token * CHANNELS;
+  }
+
+  INLINE const float2* rates_of(int token, int replayed) const {
+    return token < 0 ? state->rates[replayed + token] : rates + token * VALUE_HEADS;
   }
 };
 
@@ -29,8 +49,10 @@ KERNEL(SIZE) convolve(DeltaNet net) {
   float taps[TAPS], x = 0;
   UNROLL for (int i = 0; i < TAPS; i++) taps[i] = net.convolution[channel * TAPS + i];
   wait_for_earlier_kernels();
+  const int replayed = max(0, min(net.step->position - net.state->position, net.state->count));
+  if (token == 0 && channel == 0) *net.replayed = replayed;
   UNROLL for (int i = 0; i < TAPS; i++)
-    x = fmaf(taps[i], net.input(token + i + 1 - TAPS, channel), x);
+    x = fmaf(taps[i], net.input(token + i + 1 - TAPS, channel, replayed), x);
   x *= sigmoid(x);
 
   const int head = blockIdx.y - 2 * KEY_HEADS;
@@ -59,13 +81,20 @@ INLINE void load_held(float* to, const float* row) {
     load_four<SIZE>(to + i, row, i * TEAM + threadIdx.x % TEAM * 4);
 }
 
+INLINE void store_held(float* row, const float* held) {
+  UNROLL for (int i = 0; i < HELD; i += 4)
+    *(float4*)(row + i * TEAM + threadIdx.x % TEAM * 4) =
+        make_float4(held[i], held[i + 1], held[i + 2], held[i + 3]);
+}
+
 INLINE float team_dot(const float* a, const float* b) {
   float sums[4] = {};
   UNROLL for (int i = 0; i < HELD; i++) sums[i % 4] = fmaf(a[i], b[i], sums[i % 4]);
   return lanes_sum<TEAM>((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
-INLINE void stage_tokens(StagedToken* staged, const DeltaNet& net, int first, int count) {
+INLINE void stage_tokens(StagedToken* staged, const DeltaNet& net, int first, int count,
+                         int replayed) {
   constexpr int FOURS = (2 * SIZE + BLOCK_ROWS) / 4;
   const int head = blockIdx.x, key_start = head % KEY_HEADS * SIZE;
   const int value_start = (2 * KEY_HEADS + head) * SIZE + blockIdx.y * BLOCK_ROWS;
@@ -74,13 +103,23 @@ INLINE void stage_tokens(StagedToken* staged, const DeltaNet& net, int first, in
     const int channel = at < SIZE       ? key_start + at
                         : at < 2 * SIZE ? KEY_HEADS * SIZE + key_start + at - SIZE
                                         : value_start + at - 2 * SIZE;
-    copy_async((float*)(staged + token) + at,
-               net.convolved + (u64)(first + token) * CHANNELS + channel);
+    copy_async((float*)(staged + token) + at, net.convolved_of(first + token, replayed) + channel);
   }
   commit_copies();
   if (threadIdx.x < count)
-    staged[threadIdx.x].rates = net.rates[(first + threadIdx.x) * VALUE_HEADS + head];
+    staged[threadIdx.x].rates = net.rates_of(first + threadIdx.x, replayed)[head];
   wait_for_copies<0>();
+}
+
+// Updates the team's row of the matrix for one token, and gives that element of the result.
+INLINE float learn(float* row, const StagedToken& token) {
+  float key[HELD], query[HELD];
+  load_held(key, token.key);
+  load_held(query, token.query);
+  const float kept = token.rates.x, recalled = kept * team_dot(row, key);
+  const float correction = (token.values[threadIdx.x / TEAM] - recalled) * token.rates.y;
+  UNROLL for (int j = 0; j < HELD; j++) row[j] = fmaf(key[j], correction, kept * row[j]);
+  return team_dot(row, query) * rsqrtf(SIZE);
 }
 
 // Grid: (value heads, SIZE / BLOCK_ROWS).
@@ -88,48 +127,66 @@ KERNEL(THREADS) recur(DeltaNet net) {
   __shared__ StagedToken staged[STAGED_TOKENS];
   let_next_kernel_start();
   const int element = blockIdx.x * SIZE + blockIdx.y * BLOCK_ROWS + threadIdx.x / TEAM;
-  float* stored = net.matrices + (u64)element * SIZE;
-  float row[HELD];
-  prefetch(net.matrices + (u64)(element - lane_index() / TEAM) * SIZE, 32 / TEAM * SIZE * 4);
+  float* stored = net.state->matrices[element];
+  prefetch(net.state->matrices[element - lane_index() / TEAM], 32 / TEAM * SIZE * 4);
   wait_for_earlier_kernels();
+  const int replayed = *net.replayed;
+  float row[HELD];
   load_held(row, stored);
 
-  for (int first = 0; first < net.tokens; first += STAGED_TOKENS) {
-    const int count = min(STAGED_TOKENS, net.tokens - first);
+  for (int first = -replayed; first < net.tokens; first += STAGED_TOKENS) {
+    const int count = min(STAGED_TOKENS, net.tokens - first), old = max(-first, 0);
     __syncthreads();
-    stage_tokens(staged, net, first, count);
+    stage_tokens(staged, net, first, count, replayed);
     __syncthreads();
-    _Pragma("unroll 2") for (int i = 0; i < count; i++) {
-      float key[HELD], query[HELD];
-      load_held(key, staged[i].key);
-      load_held(query, staged[i].query);
-      const float kept = staged[i].rates.x, recalled = kept * team_dot(row, key);
-      const float correction =
-          (staged[i].values[threadIdx.x / TEAM] - recalled) * staged[i].rates.y;
-      UNROLL for (int j = 0; j < HELD; j++) row[j] = fmaf(key[j], correction, kept * row[j]);
-      const float result = team_dot(row, query) * rsqrtf(SIZE);
-      if (threadIdx.x % TEAM == 0)
-        net.out[(u64)(first + i) * VALUE_HEADS * SIZE + element] = result;
+    ROLLED for (int i = 0; i < old; i++) learn(row, staged[i]);
+    if (net.tokens <= SHORT_STEP) store_held(stored, row);
+    // One lane of the team keeps each result, so that a run of tokens has no store to wait for.
+    for (int start = old; start < count; start += TEAM) {
+      float own = 0;
+      const auto take = [&](int i) {
+        const float result = learn(row, staged[start + i]);
+        if (i == threadIdx.x % TEAM) own = result;
+      };
+      if (start + TEAM <= count) {
+        UNROLL for (int i = 0; i < TEAM; i++) take(i);
+      } else {
+        ROLLED for (int i = 0; start + i < count; i++) take(i);
+      }
+      const int place = start + threadIdx.x % TEAM;
+      if (place < count) net.out[(u64)(first + place) * VALUE_HEADS * SIZE + element] = own;
     }
   }
-  UNROLL for (int i = 0; i < HELD; i += 4)
-    *(float4*)(stored + i * TEAM + threadIdx.x % TEAM * 4) =
-        make_float4(row[i], row[i + 1], row[i + 2], row[i + 3]);
+  if (net.tokens > SHORT_STEP) store_held(stored, row);
 }
 
-// Also moves the history on, now that nothing reads it. Grid: (tokens, value heads).
+// Replaces the journal, now that nothing reads the old one.
+INLINE void write_journal(const DeltaNet& net) {
+  State& state = *net.state;
+  const int noted = net.tokens <= SHORT_STEP ? net.tokens : 0, replayed = *net.replayed;
+  const int own = blockIdx.y * SIZE + threadIdx.x, first = net.tokens - noted - (TAPS - 1);
+  for (int channel = own; channel < CHANNELS; channel += VALUE_HEADS * SIZE) {
+    float inputs[TAPS - 1 + SHORT_STEP], convolved[SHORT_STEP];
+    UNROLL for (int i = 0; i < TAPS - 1 + SHORT_STEP; i++)
+      if (i < TAPS - 1 + noted) inputs[i] = net.input(first + i, channel, replayed);
+    UNROLL for (int i = 0; i < SHORT_STEP; i++)
+      if (i < noted) convolved[i] = net.convolved[i * CHANNELS + channel];
+    UNROLL for (int i = 0; i < TAPS - 1 + SHORT_STEP; i++)
+      if (i < TAPS - 1 + noted) state.inputs[i][channel] = inputs[i];
+    UNROLL for (int i = 0; i < SHORT_STEP; i++)
+      if (i < noted) state.convolved[i][channel] = convolved[i];
+  }
+  if (own < noted * VALUE_HEADS) state.rates[own / VALUE_HEADS][own % VALUE_HEADS] = net.rates[own];
+  if (own == 0) state.position = net.step->position, state.count = noted;
+}
+
+// Grid: (tokens + 1, value heads). The extra blocks write the journal.
 KERNEL(SIZE) gate_heads(DeltaNet net) {
   let_next_kernel_start();
   const float weight = net.norm.weight[threadIdx.x];
   wait_for_earlier_kernels();
+  if (blockIdx.x == net.tokens) return write_journal(net);
   const u64 at = ((u64)blockIdx.x * VALUE_HEADS + blockIdx.y) * SIZE + threadIdx.x;
   const float x = net.out[at], gate = net.gate[at];
   net.out[at] = activate(SILU, gate, x * net.norm.factor(block_sum(x * x), SIZE) * weight);
-
-  if (blockIdx.x > 0) return;
-  for (int channel = at; channel < CHANNELS; channel += VALUE_HEADS * SIZE) {
-    float latest[TAPS];
-    UNROLL for (int i = 1; i < TAPS; i++) latest[i] = net.input(net.tokens - TAPS + i, channel);
-    UNROLL for (int i = 1; i < TAPS; i++) net.history[(i - 1) * CHANNELS + channel] = latest[i];
-  }
 }

@@ -2,12 +2,6 @@
 // Which experts a token uses. Cheap enough that each kernel works it out for itself.
 // Given: EXPERTS, USED.
 
-// Integers in the order of the floats, so that even NaNs get distinct ranks.
-INLINE int sort_key(float score) {
-  const int pattern = __float_as_int(score + 0.0f);
-  return pattern < 0 ? pattern ^ 0x7fffffff : pattern;
-}
-
 // The token's experts, best first, in shared memory. The whole block calls it, once.
 INLINE const int* choose_experts(const float* scores, int token) {
   __shared__ int keys[EXPERTS], chosen[USED];

@@ -11,7 +11,6 @@ from core.cuda.recording.long_products import batch_size, is_long, long_launches
 from core.cuda.recording.products import PAIR_LISTS, Product, Routing
 from core.cuda.recording.short_products import short_launches
 from core.cuda.recording.target import Target
-from core.cuda.sizes import recurrent_matrix_bytes
 from core.cuda.source import Module
 from core.weights import Tensor, row_bytes
 
@@ -39,7 +38,10 @@ def needed_modules(target: Target) -> list[Module]:
             sizes = {size for size in sizes if size > SHORT_STEP}
         for op in segment.ops:
             launches += [launch for size in sizes for launch in record(target, op, size)]
-    return list(dict.fromkeys(launch.module for launch in launches))
+    modules = [launch.module for launch in launches]
+    if any(isinstance(op, ops.Pick) for op in target.layout.ops):
+        modules.append(target.module("draw.cu"))
+    return list(dict.fromkeys(modules))
 
 
 def _multiply(product: Product) -> list[Launch]:
@@ -126,22 +128,26 @@ class _Recorder:
         target, tokens, state = self._target, self._tokens, op.state
         size, heads, scratch = state.head_size, state.value_heads, target.scratch(op, tokens)
         module = target.module(
-            "delta_net.cu", SIZE=size, KEY_HEADS=state.key_heads, VALUE_HEADS=heads, TAPS=state.taps
+            "delta_net.cu",
+            SIZE=size,
+            KEY_HEADS=state.key_heads,
+            VALUE_HEADS=heads,
+            TAPS=state.taps,
+            SHORT_STEP=SHORT_STEP,
         )
         net = (
             *map(target.value, (op.out, op.mixed, op.gate, op.alpha, op.beta)),
             *map(target.tensor, (op.convolution, op.alpha_bias, op.decay)),
+            target.buffer("step"),
             target.state(state),
-            target.state(state) + recurrent_matrix_bytes(state),
-            scratch["convolved"],
-            scratch["rates"],
+            *(scratch[name] for name in ("convolved", "rates", "replayed")),
             target.norm(op.norm),
             tokens,
         )
         return [
             Launch(module, "convolve", (tokens, state.channels // size), size, (net,)),
             Launch(module, "recur", (heads, size // _RECURRING_ROWS), _RECURRING_THREADS, (net,)),
-            Launch(module, "gate_heads", (tokens, heads), size, (net,)),
+            Launch(module, "gate_heads", (tokens + 1, heads), size, (net,)),
         ]
 
     @launches.register

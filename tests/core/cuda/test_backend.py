@@ -24,23 +24,14 @@ from tests.core.test_ops import (
     norm,
     project,
 )
-from tests.devices import parametrize_devices
 
 Q4_K, Q6_K = WeightType.Q4_K, WeightType.Q6_K
 
 
-def pytest_generate_tests(metafunc):
-    if "device" in metafunc.fixturenames:
-        parametrize_devices(metafunc)
-
-
 @pytest.fixture
-def trial(device, test_cache):
-    if device.kind != "cuda":
-        pytest.skip("not a GPU")
-
+def trial(card, test_cache):
     def start(*tried, context=512, batch=64, **more):
-        return closing(Trial(device, tried, Capacity(context, batch), test_cache, **more))
+        return closing(Trial(card, tried, Capacity(context, batch), test_cache, **more))
 
     return start
 
@@ -96,9 +87,9 @@ def test_streaming_survives_delays_and_stops(trial, stream_delays, rng):
         check(streaming, rng, [64])
 
 
-def test_running_out_of_memory_leaves_the_card_usable(trial, device, test_cache, rng):
+def test_running_out_of_memory_leaves_the_card_usable(trial, card, test_cache, rng):
     (op,) = attend(rng, 4, 2, 64)
-    layout = lay_out(device, Capacity(1 << 31, 8), [Segment((op,), 8)], ())
+    layout = lay_out(card, Capacity(1 << 31, 8), [Segment((op,), 8)], ())
     with pytest.raises(DeviceMemoryError, match="cuda:0 is out of memory"):
         open_backend(layout, test_cache, np.zeros(1, np.int32), ignore_progress)
     with trial(op) as attending:

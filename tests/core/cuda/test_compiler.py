@@ -70,10 +70,10 @@ def test_the_other_ops_compile(compiled, rng):
     vectors = (random_vector(shape, rng) for shape in ((state.channels, 4), 2, 2))
     files = compiled(
         ops.DeltaNet(*values, state, *vectors, norm(128, rng)),
-        ops.Softcap(Value(5), Value(5), 30.0),
+        ops.Pick(Value(5), Value(5)),
         experts(WeightType.MXFP4, WeightType.Q8_0, 96, 96, 4, 2, rng, Activation.CLAMPED_SILU),
     )
-    assert files >= {"delta_net.cu", "elementwise.cu", "experts.cu", "long_product.cu"}
+    assert files >= {"delta_net.cu", "draw.cu", "elementwise.cu", "experts.cu", "long_product.cu"}
 
 
 def stages_of(folder):

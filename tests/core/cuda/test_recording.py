@@ -72,7 +72,7 @@ def test_streamed_matrices_take_two_slots_in_place_of_their_own_room():
     layout = layout_of(*(project(Value(4096), Linear(matrix)) for matrix in matrices))
     kept, streamed = footprint(layout), footprint(replace(layout, streamed=frozenset(matrices)))
     assert (kept.weights, streamed.weights) == (680 * MIB, 0)
-    assert 2 * 68 * MIB <= streamed.work - kept.work <= (2 * 68 + 64) * MIB
+    assert 2 * 68 * MIB <= streamed.work - kept.work <= (2 * 68 + 96) * MIB
 
 
 def test_a_quantized_cache_is_smaller(rng):
