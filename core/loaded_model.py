@@ -10,6 +10,7 @@ from core.checks.trust import trusted_plan
 from core.drafting.pace import Pace
 from core.errors import DeviceMemoryError, ModelFileError
 from core.families import trained_context
+from core.families.ollama import text_metadata
 from core.files.model_file import open_model
 from core.history import History
 from core.machine import Machine
@@ -117,7 +118,7 @@ class LoadedModel:
         )
 
     def _load_text(self, options: LoadOptions) -> None:
-        self.tokenizer = load_tokenizer(self.file.metadata, options.pre_tokenizer)
+        self.tokenizer = load_tokenizer(text_metadata(self.file), options.pre_tokenizer)
         self.chat_format = ChatFormat(self.file.metadata, self.tokenizer, options.template)
 
     @property

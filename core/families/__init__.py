@@ -16,6 +16,7 @@ from core.families import (
     smollm3,
     stablelm,
 )
+from core.families.ollama import usual_architecture
 from core.families.recorder import Model
 from core.families.source import Source
 from core.files.model_file import ModelFile, require_chat_model
@@ -47,7 +48,7 @@ FAMILIES: dict[str, Callable[[Model], None]] = {
 
 def _source(file: ModelFile) -> Source:
     require_chat_model(file)
-    if file.architecture not in FAMILIES:
+    if usual_architecture(file) not in FAMILIES:
         raise ModelFileError(
             f"{file.path.name} has the architecture {file.architecture!r:.60}, "
             "which Ingle cannot run."
@@ -65,7 +66,7 @@ def record_program(file: ModelFile, context: int, lookahead: bool = False) -> Pr
     """`context` matters to models that change their rope beyond a certain length."""
     source = _source(file)
     model = Model(source, context)
-    FAMILIES[file.architecture](model)
+    FAMILIES[usual_architecture(file)](model)
     source.refuse_leftovers()
     program = model.program()
     return program if lookahead else replace(program, lookahead=None)

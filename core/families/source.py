@@ -6,12 +6,14 @@ takes is refused afterwards: a model is never run with a part left out.
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from core.errors import ModelFileError
+from core.families.ollama import usual_keys, usual_tensors
 from core.files.model_file import ModelFile
 from core.weights import WEIGHT_TYPES, Tensor, WeightType
 
@@ -32,6 +34,7 @@ _NEUTRAL_VALUES: dict[str, tuple[object, ...]] = {
     "final_logit_softcapping": (0,),
     "logit_scale": (0, 1),
     "residual_scale": (0, 1),
+    "ssm.v_head_reordered": (True,),
     "swiglu_clamp": (0,),
     "swiglu_clamp_exp": (0,),
     "swiglu_clamp_shexp": (0,),
@@ -46,8 +49,13 @@ _LARGEST_COUNT = 2**31 - 1
 class Source:
     def __init__(self, file: ModelFile) -> None:
         self._file = file
+        self._keys = usual_keys(file)
         self._taken_keys: set[str] = set()
         self._taken_tensors: set[str] = set()
+
+    @cached_property
+    def _tensors(self) -> dict[str, Tensor]:
+        return usual_tensors(self._file)
 
     def fault(self, problem: str) -> ModelFileError:
         return ModelFileError(f"{self._file.path.name} cannot be run: {problem}.")
@@ -58,7 +66,7 @@ class Source:
     def raw(self, key: str) -> Any:
         """The architecture's key as stored, or None."""
         self._taken_keys.add(key)
-        return self._file.metadata.get(self._full(key))
+        return self._keys.get(key)
 
     def _scalar(self, key: str, default: float | None, layer: int | None) -> Any:
         value = self.raw(key)
@@ -87,14 +95,14 @@ class Source:
         return bool(self.count(key, default, layer, least=0))
 
     def has(self, name: str) -> bool:
-        return name in self._file.tensors
+        return name in self._tensors
 
     def matrix(self, name: str, shape: Sequence[int | None]) -> Tensor:
         """None in `shape` takes any size."""
         if not self.has(name):
             raise self.fault(f"the tensor {name} is missing")
         self._taken_tensors.add(name)
-        tensor = self._file.tensors[name]
+        tensor = self._tensors[name]
         if tensor.type not in WEIGHT_TYPES:
             raise self.fault(f"Ingle cannot read its weights of type {tensor.type.name}")
         padded = (1,) * (len(shape) - len(tensor.shape)) + tensor.shape
@@ -115,7 +123,7 @@ class Source:
 
     def skip(self, prefix: str) -> None:
         """Tensors that the forward pass rightly does without."""
-        self._taken_tensors.update(name for name in self._file.tensors if name.startswith(prefix))
+        self._taken_tensors.update(name for name in self._tensors if name.startswith(prefix))
 
     def refuse_foreign_keys(self) -> None:
         for key in self._file.metadata:
@@ -127,6 +135,6 @@ class Source:
             value = None if key in self._taken_keys else self.raw(key)
             if value is not None and not all(each in neutral for each in np.ravel(value).tolist()):
                 raise self.fault(f"Ingle does not support what its key {self._full(key)} asks for")
-        for name in self._file.tensors:
+        for name in self._tensors:
             if name not in self._taken_tensors and not name.endswith(_IDLE_TENSOR_SUFFIXES):
                 raise self.fault(f"Ingle does not know what to do with its tensor {name:.80}")
