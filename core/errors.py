@@ -17,6 +17,10 @@ class ContextError(IngleError):
     """The prompt is longer than the context."""
 
 
+class RequestError(IngleError):
+    """What was asked for cannot be done with this model."""
+
+
 class DeviceError(IngleError):
     """A device is absent, out of memory or gave wrong results."""
 
@@ -27,6 +31,10 @@ class DeviceMemoryError(DeviceError):
 
 class NetworkError(IngleError):
     """A download could not be made."""
+
+
+class AccessError(NetworkError):
+    """The hub wants an access token, or another one."""
 
 
 class EngineStoppedError(IngleError):

@@ -1,7 +1,7 @@
 """The messages between the application and the engine process, and their framing.
 
-A job is one request and the events that answer it: any number of `Progress`, `Notice`, `Started`
-and `Text`, then exactly one `Outcome`.
+A job is one request and the events that answer it: any number of `Progress`, `Notice`, `Started`,
+`Chosen` and `Text`, then exactly one `Outcome`.
 """
 
 from collections.abc import Iterator
@@ -29,7 +29,28 @@ class Load(Message, frozen=True):
 class RawPrompt(Message, frozen=True):
     """Text that skips the chat template; control tokens in it are parsed."""
 
-    text: str
+    text: str | list[int]
+    """Ids are taken as they are."""
+    window: int | None = None
+    """The text loses its start until it and the reply fit this and the context. None refuses."""
+    memory: str = ""
+    """Goes before the text, and is cut last."""
+    shows_controls: bool = False
+    """Control tokens in the reply are spelled out."""
+
+
+class Demands(Message, frozen=True):
+    """What another program asks beyond sampling. Whatever cannot be met is then refused: no turn
+    is left out, and no unknown token ignored."""
+
+    schema: str | None = None
+    """A JSON schema for the answer."""
+    banned_phrases: tuple[str, ...] = ()
+    """The answer holds none of these, in any letter case."""
+    ending: Literal["allowed", "banned", "ignored"] = "allowed"
+    """What becomes of the tokens that end a reply."""
+    alternatives: int | None = None
+    """Send a `Chosen` for each token of the answer, with this many of the likeliest."""
 
 
 class Keeping(Message, frozen=True):
@@ -46,6 +67,7 @@ class Generate(Message, frozen=True):
     prompt: Conversation | RawPrompt
     sampling: Sampling = Sampling()
     keeping: Keeping | None = None
+    demands: Demands | None = None
 
 
 class ReadAhead(Message, frozen=True):
@@ -61,6 +83,13 @@ class CountTokens(Message, frozen=True):
     """Ends in `Counted`."""
 
     text: str
+
+
+class Tokenize(Message, frozen=True):
+    """Encode a raw prompt. Ends in `Tokenized`."""
+
+    text: str
+    with_bos: bool = True
 
 
 class Explain(Message, frozen=True):
@@ -123,6 +152,14 @@ class Text(Message, frozen=True):
     reasoning: bool = False
 
 
+class Chosen(Message, frozen=True):
+    """Comes before the `Text` that holds this token. Chances are the model's own, as logarithms."""
+
+    spelling: bytes
+    log_chance: float
+    alternatives: list[tuple[bytes, float]]
+
+
 class DeviceShare(Struct, frozen=True):
     name: str
     """As `--device` spells it."""
@@ -157,6 +194,8 @@ class Finished(Outcome, frozen=True):
     ids: list[int]
     prompt_tps: float
     generate_tps: float
+    stop_string: str = ""
+    """The one that ended the answer, which no `Text` holds."""
 
 
 class ReadAheadDone(Outcome, frozen=True):
@@ -165,6 +204,10 @@ class ReadAheadDone(Outcome, frozen=True):
 
 class Counted(Outcome, frozen=True):
     tokens: int
+
+
+class Tokenized(Outcome, frozen=True):
+    ids: list[int]
 
 
 class TokenChance(Struct, frozen=True):
@@ -211,16 +254,18 @@ class Failed(Outcome, frozen=True):
     message: str
 
 
-Work = Load | Generate | ReadAhead | CountTokens | Explain | Score | Bench | CheckDevices
+Work = Load | Generate | ReadAhead | CountTokens | Tokenize | Explain | Score | Bench | CheckDevices
 Event = (
     Progress
     | Notice
     | Started
+    | Chosen
     | Text
     | Loaded
     | Finished
     | ReadAheadDone
     | Counted
+    | Tokenized
     | Explained
     | Scored
     | Benched

@@ -14,6 +14,7 @@ from core.loaded_model import LoadedModel
 from core.machine import Machine, survey
 from core.placement.plan import Plan
 from core.progress import Report
+from core.raw_prompts import raw_ids
 from core.reading_ahead import read_ahead
 from core.scoring import score
 from core.summary import recommended_sampling
@@ -72,6 +73,8 @@ class Jobs:
                 return read_ahead(self._model, work, report)
             case protocol.CountTokens():
                 return protocol.Counted(len(self._model.tokenizer.encode(work.text)))
+            case protocol.Tokenize():
+                return protocol.Tokenized(raw_ids(self._model.tokenizer, work.text, work.with_bos))
             case protocol.Explain():
                 return explain(self._model, work, report)
             case protocol.Score():

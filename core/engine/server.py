@@ -15,6 +15,7 @@ from core.engine.jobs import Jobs
 from core.errors import Cancelled, IngleError
 
 _PROGRESS_INTERVAL = 0.05
+_BEHIND_A_REPLY = protocol.Progress("Waiting for another reply to end", 0, 0)
 
 
 def _is_spare(request: protocol.Request) -> bool:
@@ -55,6 +56,8 @@ class Server:
                         self._waiting.append(request)
                         if self._running and _is_spare(self._running) and not _is_spare(request):
                             self._stop[0] = 1
+                        elif self._running and isinstance(self._running.body, protocol.Generate):
+                            self._send(request.job, _BEHIND_A_REPLY)
                         self._changed.notify()
         except Exception:
             traceback.print_exc()

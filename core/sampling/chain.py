@@ -7,8 +7,9 @@ from functools import cache
 import numpy as np
 
 from core.backend import MOST_DRAWN_BANS, MOST_DRAWN_CANDIDATES, Drawing
-from core.errors import DeviceError, IngleError
+from core.errors import DeviceError, RequestError
 from core.options import SAMPLERS, SamplerName, Sampling
+from core.protocol import Chosen
 from core.sampling import filters, penalties
 from core.sampling.candidates import Candidates
 from core.text.tokenizer import Tokenizer
@@ -43,6 +44,7 @@ class Sampler:
         self._order = dict.fromkeys([*settings.order, *SAMPLERS])
         self._rng = np.random.default_rng(settings.seed)
         self._vocabulary = tokenizer.size
+        self.end_ids = tokenizer.end_ids
         self._penalizes = (
             settings.repeat_penalty,
             settings.presence_penalty,
@@ -97,15 +99,19 @@ class Sampler:
                 return filters.with_temperature(left, temperature, s.smoothing)
         return left
 
+    def _restrict(self, logits: Floats) -> None:
+        """Where a subclass rules tokens out."""
+
     def candidates(self, logits: Floats) -> Candidates:
         """What the draw is made from. It changes `logits`."""
         if not np.isfinite(logits.max()):
             raise DeviceError(_NOT_NUMBERS)
         left = Candidates(logits)
+        self._restrict(logits)
         if len(self._biased):
             logits[self._biased] += self._biases
             if logits.max() == -np.inf:
-                raise IngleError("Every token is banned.")
+                raise RequestError("Every token is banned.")
         for name in self._order:
             left = self._apply(name, left)
         return left
@@ -127,6 +133,10 @@ class Sampler:
         reached = np.cumsum(left.chances(), dtype=np.float64)
         place = np.searchsorted(reached, self.uniform() * reached[-1], side="right")
         return self.accept(left.token_at(int(place)))
+
+    def news(self) -> Sequence[Chosen]:
+        """What to tell of the tokens picked, once the last has been read."""
+        return ()
 
     @property
     def drawing(self) -> Drawing | None:

@@ -9,7 +9,8 @@ class StopStrings:
     def __init__(self, strings: Iterable[str]) -> None:
         self._strings = [string for string in strings if string]
         self._held = ""
-        self.met = False
+        self.met = ""
+        """The one that was found."""
 
     def passed(self, pieces: Iterable[Text]) -> Iterator[Text]:
         """Text that may be the start of a stop string is held back until that is known."""
@@ -28,9 +29,9 @@ class StopStrings:
             yield Text(text)
 
     def _release(self, text: str) -> str:
-        if found := [at for string in self._strings if (at := text.find(string)) >= 0]:
-            self.met, self._held = True, ""
-            return text[: min(found)]
+        if found := [(at, string) for string in self._strings if (at := text.find(string)) >= 0]:
+            (end, self.met), self._held = min(found), ""
+            return text[:end]
         may_begin = (
             at
             for at in range(len(text))

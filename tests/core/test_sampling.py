@@ -239,4 +239,4 @@ def test_an_answer_ends_before_its_first_stop_string_however_it_is_cut_up(pieces
     found = [whole.find(stop) for stop in ("a\nb", "bbb") if stop in whole]
     assert shown[0] == Text("bbb", reasoning=True)
     assert "".join(piece.text for piece in shown[1:]) == whole[: min(found, default=None)]
-    assert stops.met == bool(found)
+    assert bool(stops.met) == bool(found)
