@@ -1,0 +1,114 @@
+"""What a request asks of the model, whichever route it came by."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+from msgspec.structs import replace
+
+from app.api.fields import Fields
+from app.api.refusal import Refusal
+from app.api.samplers import phrases, take_sampling
+from app.chats.records import Changes
+from core.conversation import Conversation
+from core.errors import ContextError
+from core.options import Sampling
+from core.protocol import Demands, Generate, RawPrompt
+
+MOST_CHOICES = 64
+Alternatives = Annotated[int, Meta(ge=0, le=20)]
+Window = Annotated[int, Meta(ge=8)]
+_MOST_CHARACTERS_A_TOKEN = 64
+
+
+@dataclass(frozen=True)
+class Ask:
+    prompts: list[Conversation] | list[RawPrompt]
+    repeats: int
+    sampling: Changes
+    demands: Demands
+    keeps_stop_string: bool
+
+    @property
+    def choices(self) -> int:
+        return len(self.prompts) * self.repeats
+
+    def works(self, defaults: Sampling, context: int) -> list[Generate]:
+        """None is ever kept on disk."""
+        for prompt in self.prompts:
+            _refuse_if_hopeless(prompt, context)
+        sampling = replace(defaults, **self.sampling)
+        seeds = [
+            None if sampling.seed is None else (sampling.seed + repeat) % 2**32
+            for repeat in range(self.repeats)
+        ]
+        return [
+            Generate(prompt, replace(sampling, seed=seed), demands=self.demands)
+            for prompt in self.prompts
+            for seed in seeds
+        ]
+
+
+def _refuse_if_hopeless(prompt: Conversation | RawPrompt, context: int) -> None:
+    """Encoding megabytes would hold the engine for many seconds."""
+    if isinstance(prompt, Conversation):
+        length = sum(len(turn.text) for turn in prompt.turns)
+    else:
+        length = 0 if prompt.window else len(prompt.memory) + len(prompt.text)
+    if length > context * _MOST_CHARACTERS_A_TOKEN:
+        raise ContextError(
+            f"The prompt has {length:,} characters, but the context holds {context:,} tokens."
+        )
+
+
+def _schema(fields: Fields) -> str | None:
+    form = fields.part("response_format")
+    kind = form.take("type", Literal["text", "json_object", "json_schema"], "text")
+    schema = fields.take("json_schema", dict[str, Any]) or None
+    if kind == "json_object":
+        schema = form.take("schema", dict[str, Any], {"type": "object"})
+    elif kind == "json_schema":
+        named = form.part("json_schema")
+        schema = named.require("schema", dict[str, Any])
+        named.first("name", "description", "strict")
+        named.finish()
+    form.finish()
+    return None if schema is None else msgspec.json.encode(schema).decode()
+
+
+def _ending(fields: Fields) -> Literal["allowed", "banned", "ignored"]:
+    banned = fields.take("ban_eos_token ignore_eos use_default_badwordsids", bool)
+    return "ignored" if fields.take("bypass_eos", bool) else "banned" if banned else "allowed"
+
+
+def take_raw_prompt(fields: Fields, window: int | None = None) -> RawPrompt:
+    """All of one but its text."""
+    spelled = fields.take("render_special", bool, False)
+    return RawPrompt(
+        "",
+        fields.take("max_context_length truncation_length num_ctx", Window, window),
+        fields.take("memory", str, ""),
+        not fields.take("skip_special_tokens", bool, True) or spelled,
+    )
+
+
+def take_ask(
+    fields: Fields,
+    prompts: list[Conversation] | list[RawPrompt],
+    alternatives: int | None = None,
+    max_tokens: int | None = None,
+) -> Ask:
+    """Takes the last of the fields. `max_tokens` is the route's default."""
+    sampling = ({"max_tokens": max_tokens} if max_tokens else {}) | take_sampling(fields)
+    repeats = fields.take("n", Annotated[int, Meta(ge=1)], 1)
+    if not 0 < len(prompts) * repeats <= MOST_CHOICES:
+        raise Refusal(f"A request can ask for 1 to {MOST_CHOICES} replies.", "n")
+    name, banned = fields.first("banned_tokens", "banned_strings")
+    demands = Demands(
+        _schema(fields), tuple(phrases(banned or [], name)), _ending(fields), alternatives
+    )
+    keeps_stop = fields.take("include_stop_str_in_output", bool, False)
+    keeps_stop = not fields.take("trim_stop", bool, True) or keeps_stop
+    fields.finish()
+    return Ask(prompts, repeats, sampling, demands, keeps_stop)

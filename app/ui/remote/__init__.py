@@ -1,0 +1,1 @@
+"""Remote models in the window."""
