@@ -1,7 +1,9 @@
 """Holds the engine and its one model, for the window, the command line and the API alike."""
 
+import queue
 import threading
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -65,6 +67,28 @@ class ModelHost:
             # After a CUDA error, such as a card lost in sleep, only a new process can use the GPU.
             self.unload()
             raise
+
+    def run_if_loaded(self, model: ModelChoice, work: protocol.Work, stop: Stop) -> None:
+        """For work whose result is of no interest, and which is not worth loading a model for."""
+        if not self._turn.acquire(blocking=False):
+            return
+        try:
+            engine, loaded = self._engine, self.loaded
+            if not (engine and loaded and loaded.choice == model):
+                return
+            job = engine.submit(work)
+        finally:
+            self._turn.release()
+        for _ in _events(job, stop):
+            pass
+
+    def wait_for_queue(self, seconds: float | None = None) -> None:
+        """Until the jobs submitted so far have ended, and what they leave to save is saved."""
+        if engine := self._engine:
+            events = engine.submit(protocol.CountTokens("")).events
+            with suppress(queue.Empty):
+                while not isinstance(events.get(timeout=seconds), protocol.Outcome):
+                    pass
 
     def unload(self) -> None:
         """End the engine, which returns all of its memory. Its jobs raise `Cancelled`."""

@@ -7,7 +7,9 @@ import msgspec
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
+from app.api.options import Serving
 from app.chats.records import Changes, ChatSettings
+from app.remote.servers import RemoteServer
 from app.storage.database import Database, to_json
 from core.options import LoadOptions, setting
 
@@ -26,6 +28,23 @@ class Preferences(Struct, frozen=True, kw_only=True, omit_defaults=True):
         Meta(ge=0, le=240),
         setting("Unload when idle", "Minutes until an unused model frees its memory; 0 is never."),
     ] = 30
+    read_ahead: Annotated[
+        Literal["when plugged in", "always", "never"],
+        setting("Read ahead", "The model reads your message as you type, and so answers sooner."),
+    ] = "when plugged in"
+    saved_states_gigabytes: Annotated[
+        int,
+        Meta(ge=0, le=64),
+        setting(
+            "Saved states", "GB of disk that let chats go on without being read again; 0 is off."
+        ),
+    ] = 4
+
+
+class Network(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    hub_address: Annotated[
+        str | None, setting("Hub address", "A mirror to use in place of Hugging Face.")
+    ] = None
 
 
 class ModelSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -45,6 +64,9 @@ class Layout(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 class Settings(Struct, frozen=True, kw_only=True):
     preferences: Preferences = Preferences()
+    network: Network = Network()
+    hubs_with_tokens: tuple[str, ...] = ()
+    """Their addresses. The tokens themselves are in the keyring."""
     layout: Layout = Layout()
     last_model: str | None = None
     models: dict[str, ModelSettings] = {}
@@ -53,6 +75,12 @@ class Settings(Struct, frozen=True, kw_only=True):
     """Files and folders that the user has added to the library."""
     presets: dict[str, ChatSettings] = {}
     new_chat: ChatSettings = field(default_factory=ChatSettings)
+    server: Serving = field(default_factory=Serving)
+    server_on: bool = False
+    server_has_key: bool = False
+    remote_servers: tuple[RemoteServer, ...] = ()
+    remote_model: tuple[str, str] | None = None
+    """Its server's address and its name. While there is one, chats use it and not `last_model`."""
 
     def for_model(self, path: Path) -> ModelSettings:
         return self.models.get(str(path), ModelSettings())

@@ -26,7 +26,7 @@ from app.chats.records import Chat, ChatSettings, Message, WholeChat
 from app.chats.search import search
 from app.chats.store import ChatStore
 from app.paths import cache_folder
-from app.settings import SettingsStore
+from app.settings import Preferences, SettingsStore
 from app.storage.database import Database
 from app.ui.main import share_the_interpreter
 from app.ui.window import MainWindow
@@ -178,6 +178,7 @@ def measure(home: Path, model: Path | None) -> Iterator[tuple[str, str]]:
     long_chat = fill(database)
     settings = SettingsStore(database)
     settings.change(last_model=str(model.absolute() if model else home / "none.gguf"))
+    settings.change(preferences=Preferences(saved_states_gigabytes=0))
     settings.change_layout(chat=long_chat)
     start = median_seconds(lambda: subprocess.run([sys.executable, "-c", _START], check=True))
     yield "Window ready for typing, in the 2,000-message chat", f"{start:.2f} s"

@@ -71,6 +71,7 @@ def ask(window: MainWindow, question: str, tokens: int | None = None) -> None:
 
 def take(window: MainWindow, model: Path) -> None:
     theme().apply(Preferences(theme="light"))
+    window.settings.change(preferences=Preferences(saved_states_gigabytes=0))
     window.resize(1200, 760)
     window.show()
     save(window, "first-run")

@@ -1,6 +1,7 @@
 """Has the model write one reply, and saves it as it streams."""
 
 import time
+from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import Any
 
@@ -8,7 +9,6 @@ from msgspec.structs import replace
 
 from app.chats.open_chat import OpenChat
 from app.chats.records import Changes, ChatSettings, Ending, Message
-from app.model_host import ModelChoice, ModelHost
 from app.settings import with_changes
 from app.stop import Stop
 from app.storage.database import StorageError
@@ -18,6 +18,8 @@ from core.errors import Cancelled, IngleError
 from core.options import Sampling
 
 SAVE_SECONDS = 0.5
+Model = Callable[[protocol.Work | None, Stop], Generator[protocol.Event, None, None]]
+"""`ModelHost.run` for one model, or its like for a remote one."""
 
 
 def text_for_model(message: Message) -> str:
@@ -36,7 +38,17 @@ def _with_content(messages: list[Message]) -> list[Message]:
 def conversation_of(lineage: list[Message], settings: ChatSettings) -> Conversation:
     """`lineage` ends in a reply, which is the last turn if any of it has been written."""
     *history, reply = lineage
-    messages = _with_content(history) + [reply] * bool(reply.text or reply.reasoning)
+    begun = [reply] if reply.text or reply.reasoning else []
+    return _conversation(_with_content(history) + begun, settings)
+
+
+def conversation_with_draft(
+    branch: list[Message], draft: Message, settings: ChatSettings
+) -> Conversation:
+    return _conversation([*_with_content(branch), draft], settings)
+
+
+def _conversation(messages: list[Message], settings: ChatSettings) -> Conversation:
     turns = [Turn("system", settings.system_prompt)] * bool(settings.system_prompt.strip())
     turns += [Turn(each.role, text_for_model(each), each.reasoning) for each in messages]
     return Conversation(tuple(turns), settings.thinking)
@@ -48,13 +60,16 @@ class Reply:
     Watchers look at `message` at their own pace, so a fast model cannot flood them.
     """
 
-    def __init__(self, chat: OpenChat, message: Message) -> None:
+    def __init__(
+        self, chat: OpenChat, message: Message, keeping: protocol.Keeping | None = None
+    ) -> None:
         self.chat = chat
         self.message = message
         self.progress: protocol.Progress | None = protocol.Progress("Starting", 0, 0)
         """What the engine is doing, until the first text comes."""
         self.error: IngleError | None = None
         self._settings = chat.settings
+        self._keeping = keeping
         self._history = _with_content(chat.tree.lineage(message)[:-1])
         self._stop = Stop()
         self._stopped = False
@@ -72,22 +87,22 @@ class Reply:
             self._hurried = True
             self._stop.request()
 
-    def write(self, host: ModelHost, model: ModelChoice, name: str, sampling: Changes) -> None:
+    def write(self, model: Model, name: str, sampling: Changes, server: str = "") -> None:
         """Never raises an `IngleError`: the message's ending and `error` tell what happened.
 
         `sampling` is the user's for this model. It overrides the file's; the chat's overrides both.
         """
         ending: Ending = "failed"
         try:
-            self._note(model=name, notices=())
-            loaded = self._run(host, model, None)
+            self._note(model=name, server=server, notices=())
+            loaded = self._run(model, None)
             assert isinstance(loaded, protocol.Loaded)
             chosen = with_changes(loaded.sampling, sampling, self._settings.sampling)
-            ending = self._generate(host, model, chosen, self._settings.thinking)
+            ending = self._generate(model, chosen, self._settings.thinking)
             if ending == "cancelled" and self._hurried:
                 self._stop = Stop()
                 if not self._stopped:
-                    ending = self._generate(host, model, chosen, thinking=False)
+                    ending = self._generate(model, chosen, thinking=False)
         except Cancelled:
             ending = "cancelled"
         except IngleError as error:
@@ -95,21 +110,17 @@ class Reply:
         finally:
             self._end(ending)
 
-    def _generate(
-        self, host: ModelHost, model: ModelChoice, sampling: Sampling, thinking: bool
-    ) -> Ending:
+    def _generate(self, model: Model, sampling: Sampling, thinking: bool) -> Ending:
         settings = replace(self._settings, thinking=thinking)
         prompt = conversation_of([*self._history, self.message], settings)
-        finished = self._run(host, model, protocol.Generate(prompt, sampling))
+        finished = self._run(model, protocol.Generate(prompt, sampling, self._keeping))
         assert isinstance(finished, protocol.Finished)
         used = self.message.details.context_tokens + len(finished.ids)
         self._note(context_tokens=used, tokens_per_second=round(finished.generate_tps, 1))
         return finished.reason
 
-    def _run(
-        self, host: ModelHost, model: ModelChoice, work: protocol.Work | None
-    ) -> protocol.Event:
-        with closing(host.run(model, work, self._stop)) as events:
+    def _run(self, model: Model, work: protocol.Work | None) -> protocol.Event:
+        with closing(model(work, self._stop)) as events:
             for event in events:
                 match event:
                     case protocol.Progress():

@@ -22,6 +22,7 @@ _SUFFIXES = {"json": ".json", "markdown": ".md"}
 class Transfer(QObject):
     chats_changed = Signal()
     started = Signal()
+    deleted = Signal()
 
     def __init__(self, parent: QObject, store: ChatStore, worker: Worker, notice: Notice) -> None:
         super().__init__(parent)
@@ -73,6 +74,7 @@ class Transfer(QObject):
             return "The bin is empty."
 
         self._run(work)
+        self.deleted.emit()
         self.notice.say("Erasing…")
 
     def _run(self, work: Callable[[], str]) -> None:

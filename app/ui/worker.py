@@ -7,6 +7,7 @@ from functools import partial
 from typing import TypeVar
 
 from PySide6.QtCore import QObject, Qt, Signal
+from shiboken6 import isValid
 
 Result = TypeVar("Result")
 
@@ -37,8 +38,9 @@ class Worker(QObject):
         work: Callable[[], Result],
         done: Callable[[Result], object] | None = None,
         failed: Callable[[Exception], object] = _raise,
+        owner: QObject | None = None,
     ) -> None:
-        """`done` or `failed` is called on the window's thread."""
+        """`done` or `failed` is called on the window's thread, unless `owner` is gone by then."""
 
         def task() -> None:
             try:
@@ -46,7 +48,7 @@ class Worker(QObject):
                 outcome = partial(done, result) if done else None
             except Exception as error:
                 outcome = partial(failed, error)
-            self.post(partial(self._finish, threading.current_thread(), outcome))
+            self.post(partial(self._finish, threading.current_thread(), outcome, owner or self))
 
         # A daemon, so that a download stuck on the network cannot keep Ingle from closing.
         thread = threading.Thread(target=task, name="worker", daemon=True)
@@ -71,7 +73,9 @@ class Worker(QObject):
         if not self._closed:
             call()
 
-    def _finish(self, thread: threading.Thread, outcome: Callable[[], object] | None) -> None:
+    def _finish(
+        self, thread: threading.Thread, outcome: Callable[[], object] | None, owner: QObject
+    ) -> None:
         self._threads.remove(thread)
-        if outcome:
+        if outcome and isValid(owner):
             outcome()

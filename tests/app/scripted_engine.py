@@ -22,6 +22,7 @@ class Script:
     def __init__(self):
         self.replies = deque()
         self.loads = deque()
+        self.readings = deque()
         self.requests = []
         self.context = 8192
         self.shares = [protocol.DeviceShare("cpu", "Test processor", 30, 400_000_000)]
@@ -54,6 +55,8 @@ class Script:
             words = re.findall(r"\s*\S+", work.conversation.turns[-1].text)
             others = [(" instead", 0.4), ("", 0.1)]
             return [protocol.Explained([protocol.TokenChance(w, 0.3, others) for w in words])]
+        if isinstance(work, protocol.ReadAhead):
+            return [*(self.readings.popleft() if self.readings else ()), protocol.ReadAheadDone(1)]
         if isinstance(work, protocol.Load):
             context = work.options.context or self.context
             template = work.options.template or "{{ messages }}"

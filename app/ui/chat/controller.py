@@ -8,7 +8,11 @@ from PySide6.QtCore import QObject, QTimer, Signal
 from app.chats.open_chat import OpenChat
 from app.chats.records import Attachment, Chat, ChatSettings, Message
 from app.chats.reply import Reply
+from app.chats.states import keeping_for
 from app.chats.store import ChatStore
+from app.remote.consent import is_news_to
+from app.remote.servers import RemoteServer
+from app.ui.kit.controls import Action
 from app.ui.models.controller import ModelController
 from core.errors import ContextError
 
@@ -30,12 +34,15 @@ class ChatController(QObject):
     settings_changed = Signal()
     refused = Signal(Message, str)
     model_wanted = Signal()
+    consent_wanted = Signal(RemoteServer, object)
+    """With what to call if the user lets the open chat go to that server."""
 
     def __init__(self, parent: QObject, store: ChatStore, models: ModelController) -> None:
         super().__init__(parent)
         self.store = store
         self.models = models
         self._replies: dict[str, Reply] = {}
+        self._allowed: tuple[str, str] | None = None
         self._redraw = QTimer(self, interval=_REDRAW_MILLISECONDS)
         self._redraw.timeout.connect(self._stream)
         self.chat = self._load(models.settings.current.layout.chat)
@@ -58,23 +65,26 @@ class ChatController(QObject):
         self.chat.change_settings(settings)
         self.settings_changed.emit()
 
-    def send(self, text: str, attachments: tuple[Attachment, ...] = ()) -> bool:
-        if not self._can_write():
+    def send(
+        self, text: str, attachments: tuple[Attachment, ...] = (), again: Action = bool
+    ) -> bool:
+        """`again` is called if the user had to be asked first, and agreed."""
+        if not self._can_write(next(reversed(self.chat.tree.branch()), None), again):
             return False
         self._write(self.chat.ask(text, attachments), fresh=True)
         return True
 
     def retry(self, reply: Message) -> None:
-        if self._can_write():
+        if self._can_write(reply, partial(self.retry, reply)):
             self._write(self.chat.retry(reply))
 
     def resume(self, reply: Message) -> None:
-        if self._can_write():
+        if self._can_write(reply, partial(self.resume, reply)):
             self._write(self.chat.resume(reply))
 
     def edit(self, message: Message, text: str) -> None:
         if message.role == "user":
-            if self._can_write():
+            if self._can_write(message, partial(self.edit, message, text)):
                 self._write(self.chat.edit(message, text))
         elif not self.reply:
             self.chat.edit(message, text)
@@ -84,7 +94,7 @@ class ChatController(QObject):
         """Add a version of a reply that begins with this text."""
         if not go_on:
             self.edit(reply, text)
-        elif self._can_write():
+        elif self._can_write(reply, partial(self.branch, reply, text, go_on)):
             self._write(self.chat.resume(self.chat.edit(reply, text)))
 
     def step(self, message: Message, by: int) -> None:
@@ -118,17 +128,39 @@ class ChatController(QObject):
         stored = self.store.chat(chat_id) if chat_id else None
         return OpenChat(self.store, stored or Chat(settings=self.models.settings.current.new_chat))
 
-    def _can_write(self) -> bool:
-        if not self.models.path:
+    def _can_write(self, last: Message | None, again: Action) -> bool:
+        """`last` ends the part of the chat that the model would be sent."""
+        remote = self.models.remote
+        if not (remote or self.models.path):
             self.model_wanted.emit()
-        return self.models.path is not None and not self.reply
+            return False
+        if self.reply or not remote:
+            return not self.reply
+        wanted = self.chat.id, remote.server.address
+        if wanted == self._allowed or not is_news_to(remote.server, self.chat.tree, last):
+            return True
+
+        def allow() -> None:
+            self._allowed = wanted
+            try:
+                again()
+            finally:
+                self._allowed = None
+
+        self.consent_wanted.emit(remote.server, allow)
+        return False
 
     def _write(self, message: Message, fresh: bool = False) -> None:
         models = self.models
-        assert models.choice
-        reply = self._replies[self.chat.id] = Reply(self.chat, message)
-        sampling = models.model_settings.sampling
-        work = partial(reply.write, models.host, models.choice, models.name, sampling)
+        keeping = keeping_for(self.chat.id, models.settings.current.preferences)
+        reply = self._replies[self.chat.id] = Reply(self.chat, message, keeping)
+        if remote := models.remote:
+            name = f"{models.name} on {remote.server.host}"
+            work = partial(reply.write, remote.run, name, {}, remote.server.address)
+        else:
+            assert models.choice
+            local = partial(models.host.run, models.choice)
+            work = partial(reply.write, local, models.name, models.model_settings.sampling)
         models.use(work, partial(self._finish, reply, fresh))
         self._redraw.start()
         self.branch_changed.emit()

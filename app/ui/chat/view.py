@@ -5,13 +5,14 @@ from itertools import chain
 
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QDragEnterEvent, QDragLeaveEvent, QDropEvent, QKeyEvent
-from PySide6.QtWidgets import QStackedLayout, QWidget
+from PySide6.QtWidgets import QLabel, QStackedLayout, QWidget
 
 from app.chats.records import Message
 from app.chats.reply import text_for_model
 from app.models.starters import is_trial
 from app.ui.chat.composer import PAGE_KEYS, Composer, local_files
 from app.ui.chat.controller import ChatController
+from app.ui.chat.read_ahead import ReadAhead
 from app.ui.chat.transcript import Transcript
 from app.ui.kit.controls import Action, label, logo
 from app.ui.kit.feedback import Notice, announce
@@ -24,11 +25,11 @@ _NEARLY_FULL = 0.9
 _SHARE_FOR_FILES = 0.7
 
 
-def _greeting() -> QWidget:
+def _greeting(promise: QLabel) -> QWidget:
     parts = (
         logo(48),
         label("What is on your mind?", "display"),
-        label("Everything you write stays on this computer.", "lead"),
+        promise,
     )
     for part in parts:
         part.setAlignment(Qt.AlignmentFlag.AlignCenter)
@@ -43,11 +44,13 @@ class ChatView(QWidget):
         self._models = chats.models
         self.transcript = Transcript(chats)
         self.composer = Composer(chats.models, worker)
+        self.read_ahead = ReadAhead(chats, self.composer, worker)
         self.notice = Notice(closable=True)
         self.model_notice = Notice(closable=True)
         self.overflow = Notice()
         self._pages = QStackedLayout()
-        self._pages.addWidget(_greeting())
+        self.promise = label(look="lead")
+        self._pages.addWidget(_greeting(self.promise))
         self._pages.addWidget(self.transcript)
         below = frame(column(self.model_notice, self.notice, self.overflow, self.composer))
         layout = column(frame(self._pages), centered(below, bottom=20), spacing=0)
@@ -81,7 +84,7 @@ class ChatView(QWidget):
     def send(self) -> None:
         box, tray, chat = self.composer.box, self.composer.tray, self._chats.chat
         key = chat.draft_key
-        if not self._chats.send(box.text, tray.attachments):
+        if not self._chats.send(box.text, tray.attachments, self.send):
             return
         box.clear()
         tray.set_attachments(())
@@ -160,6 +163,12 @@ class ChatView(QWidget):
         self._show_model()
 
     def _show_model(self) -> None:
+        remote = self._models.remote
+        self.promise.setText(
+            f"What you send goes to {remote.server.host}."
+            if remote
+            else "Everything you write stays on this computer."
+        )
         self.composer.better.setVisible(bool(self._models.path and is_trial(self._models.path)))
         self._show_usage()
 

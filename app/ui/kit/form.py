@@ -91,7 +91,7 @@ class TextField(Field):
         self.box.setObjectName("value")
         self.box.setPlaceholderText(unset)
         self.box.setAlignment(Qt.AlignmentFlag.AlignRight)
-        self.box.setFixedWidth(128 if explained else 96)
+        self.box.setFixedWidth(144 if explained else 96)
         self.box.editingFinished.connect(self._finish)
         self._arrange(self.box)
 
@@ -123,9 +123,11 @@ class ChoiceField(Field):
     def __init__(self, declared: inspect.Field, explained: bool, values: tuple[Any, ...]) -> None:
         super().__init__(declared, explained)
         self.box = Choice()
-        self.box.setFixedWidth(128)
+        self.box.setFixedWidth(144)
         for value in values:
-            self.box.addItem(value.capitalize() if str(value).isalpha() else str(value), value)
+            self.box.addItem(
+                value.capitalize() if str(value).replace(" ", "").isalpha() else str(value), value
+            )
         self.box.currentIndexChanged.connect(lambda: self._report(self.box.currentData()))
         self._arrange(self.box)
 

@@ -186,6 +186,7 @@ class Sidebar(QFrame):
 
         self._chats.stop_in(chat.id)
         self._change(chat, deleted=time.time())
+        self._transfer.deleted.emit()
         if was_open:
             self.chat_chosen.emit(None, None)
         self._transfer.notice.say("The chat is in the bin.", {"Undo": undo})

@@ -13,8 +13,9 @@ def pytest_itemcollected(item):
 
 
 @pytest.fixture
-def user(qtbot, user_folder):
+def user(qtbot, user_folder, monkeypatch):
     """Has not opened the window yet."""
+    monkeypatch.setattr("psutil.sensors_battery", lambda: None)
     driver = Driver(qtbot)
     yield driver
     driver.quit()
