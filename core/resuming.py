@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from pathlib import Path
 
 import msgspec
@@ -21,7 +21,7 @@ from msgspec import Struct
 from core.checks.findings import kernel_build
 from core.files.model_file import ModelFile
 from core.history import Checkpoint, History, common_prefix
-from core.ops import Attend, KeyValueCache
+from core.ops import Attend, KeyValueCache, states
 from core.placement.plan import Plan
 from core.progress import Report
 from core.protocol import Keeping
@@ -68,6 +68,10 @@ def _identity(file: ModelFile, plan: Plan) -> str:
         digest.update(
             repr((kernel_build(layout.device.kind), layout.states, turns, rings)).encode()
         )
+    # Like devices hold states of like shapes, so which layers and heads each has counts too.
+    for task in chain.from_iterable(plan.layer_tasks):
+        holders = [(device.entry, states(part)) for device, part in task.parts.items()]
+        digest.update(repr(holders).encode())
     files = [
         (status.st_size, status.st_mtime_ns) for status in (s.path.stat() for s in file.shards)
     ]

@@ -11,6 +11,7 @@ from core import protocol
 from core.conversation import Conversation, Turn
 from core.errors import Cancelled
 from core.options import Sampling
+from core.placement import choice
 from core.sampling.chain import Sampler
 from core.saved_chats import SavedChats
 from tests.devices import parametrize_devices
@@ -125,6 +126,19 @@ def test_a_damaged_or_stale_state_is_not_used(user, damage):
     assert user.send("a", turns)[1] > 600
     user.restart(**{"value_type": "q8_0"} if damage == "type" else {})
     assert user.send("a", turns)[1] == 1
+
+
+@pytest.mark.parametrize("mode", ["layer", "row"])
+def test_a_state_is_not_used_once_like_devices_have_changed_places(user, mode, monkeypatch):
+    """Two cards of one kind take their parts in the order of their free memory."""
+    split = {"devices": "cpu,cpu", "tensor_split": "1,1", "split_mode": mode}
+    turns = [Turn("user", user.words(300))]
+    user.restart(**split)
+    user.send("a", turns)
+    shares = choice._shares
+    monkeypatch.setattr(choice, "_shares", lambda *given: dict(reversed(shares(*given).items())))
+    user.restart(**split)
+    assert user.send("a", turns)[1] > 300
 
 
 def test_only_chats_are_saved_and_the_oldest_make_room(user):
