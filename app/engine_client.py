@@ -13,6 +13,11 @@ from app.paths import cache_folder
 from core import errors, protocol
 from core.child_process import crash_cause, start_child
 
+_UNSENDABLE = {
+    UnicodeEncodeError: "A message, setting or file name holds something that is not valid text.",
+    OverflowError: "A number in the settings is too large.",
+}
+
 
 class Job:
     """The events of one request. Iterating ends after the outcome, or raises the job's error."""
@@ -67,14 +72,23 @@ class Engine:
                 job.events.put(self._ending)
                 return job
             self._jobs[number] = job
-        self.send(protocol.Request(number, work, priority))
+        try:
+            self.send(protocol.Request(number, work, priority))
+        except (UnicodeEncodeError, OverflowError) as error:
+            self._refuse(number, _UNSENDABLE[type(error)])
         return job
+
+    def _refuse(self, number: int, message: str) -> None:
+        with self._jobs_lock:
+            if job := self._jobs.pop(number, None):
+                job.events.put(protocol.Failed(errors.RequestError.__name__, message))
 
     def send(self, request: protocol.Request) -> None:
         assert self._process.stdin
         # A broken or closed pipe means that the engine is gone, which the reader reports.
-        with self._send_lock, suppress(OSError, ValueError):
-            protocol.send(self._process.stdin, request)
+        with self._send_lock, suppress(OSError):
+            if not self._process.stdin.closed:
+                protocol.send(self._process.stdin, request)
 
     def close(self) -> None:
         """End the process at once. Its unfinished jobs raise `Cancelled`."""

@@ -65,6 +65,13 @@ def test_errors_keep_their_kind_and_the_engine_lives_on(engine, tmp_path):
     assert engine.alive
 
 
+def test_a_request_that_cannot_be_sent_fails_at_once(engine):
+    half_an_emoji, huge = raw(3, stop=("\ud83d",)), LoadOptions(gpu_layers=2**64)
+    for work, cause in ((half_an_emoji, "not valid text"), (protocol.Load("a", huge), "too large")):
+        assert cause in engine.submit(work).events.get(timeout=5).message
+    assert list(engine.submit(raw(3, max_tokens=1)))[-1].reason == "length"
+
+
 def test_the_next_turn_reads_only_what_is_new(real_engine):
     question = "What is the capital of France?"
     first = list(real_engine.submit(ask(question)))
