@@ -1,6 +1,7 @@
 """`ingle run`: one reply, or a chat in the terminal."""
 
 import argparse
+import io
 import signal
 import sys
 from collections.abc import Iterator
@@ -105,6 +106,10 @@ class _Session:
 
 
 def _messages(interactive: bool) -> Iterator[str]:
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        # A pipe holds UTF-8, as files do, whatever the code page.
+        encoding = sys.stdin.encoding if interactive else "utf-8-sig"
+        sys.stdin.reconfigure(encoding=encoding, errors="surrogateescape", newline=None)
     while True:
         try:
             line = input("\n> " if interactive else "")
@@ -118,7 +123,7 @@ def _checked(text: str) -> str:
     try:
         text.encode()
     except UnicodeEncodeError:
-        raise IngleError("The prompt is not valid text in this terminal's encoding.") from None
+        raise IngleError("The prompt is not valid text. Give it as UTF-8.") from None
     return text
 
 

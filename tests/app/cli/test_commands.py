@@ -62,6 +62,16 @@ def test_a_terminal_chat_remembers(ingle, real_model, monkeypatch):
     assert second["prompt_ids"][: len(said)] == said
 
 
+def test_piped_messages_are_utf_8_whatever_the_code_page(ingle, small_model, monkeypatch):
+    def piped(data, status=0):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data), "cp1252"))
+        return ingle("run", small_model, "-n", 1, "--json", status=status)
+
+    typed = json.loads(ingle("run", small_model, "-p", "Željko", "-n", 1, "--json"))
+    assert json.loads(piped("Željko\r\n".encode("utf-8-sig")))["prompt_ids"] == typed["prompt_ids"]
+    assert "UTF-8" in piped(b"caf\xe9 \x81\n", status=1)
+
+
 def test_tokenize_keeps_line_ends_and_drops_a_byte_order_mark(
     ingle, real_model, llama_cpp, tmp_path
 ):
