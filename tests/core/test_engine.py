@@ -72,6 +72,13 @@ def test_a_request_that_cannot_be_sent_fails_at_once(engine):
     assert list(engine.submit(raw(3, max_tokens=1)))[-1].reason == "length"
 
 
+def test_gpu_layers_without_a_gpu_are_not_dropped_in_silence(small_model, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with Engine() as engine:
+        events = engine.submit(protocol.Load(str(small_model), LoadOptions(gpu_layers=99)))
+        assert "The model runs on the CPU. No NVIDIA" in of_kind(events, protocol.Notice)[0].text
+
+
 def test_the_next_turn_reads_only_what_is_new(real_engine):
     question = "What is the capital of France?"
     first = list(real_engine.submit(ask(question)))
