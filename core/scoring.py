@@ -27,11 +27,16 @@ def each_logits(history: History, tokens: Sequence[int]) -> Iterator[Floats]:
             yield history.runner.logits(count)
 
 
-def _windows(model: LoadedModel, tokens: Sequence[int]) -> Iterator[Floats]:
-    """A text longer than the context is read in separate, context-sized pieces."""
-    for start in range(0, len(tokens), model.context):
-        model.history.rewind(0)
-        yield from each_logits(model.history, tokens[start : start + model.context])
+def _windows(model: LoadedModel, tokens: Sequence[int], bos: Sequence[int]) -> Iterator[Floats]:
+    """A text longer than the context is read in separate pieces, the later ones after `bos`."""
+    history, start = model.history, 0
+    while start < len(tokens):
+        history.rewind(0)
+        if start and 0 < len(bos) < model.context:
+            history.extend(bos)
+        end = start + model.context - len(history.tokens)
+        yield from each_logits(history, tokens[start:end])
+        start = end
 
 
 def _surprise(logits: Floats, targets: Sequence[int]) -> float:
@@ -40,8 +45,7 @@ def _surprise(logits: Floats, targets: Sequence[int]) -> float:
     return float((totals - shifted[np.arange(len(targets)), list(targets)]).sum())
 
 
-def _tokens(model: LoadedModel, given: str | list[int]) -> list[int]:
-    bos = model.tokenizer.encode_raw("")
+def _tokens(model: LoadedModel, given: str | list[int], bos: list[int]) -> list[int]:
     tokens = bos + model.tokenizer.encode(given) if isinstance(given, str) else given
     if len(tokens) < 2:
         raise IngleError("Perplexity needs at least two tokens.")
@@ -52,7 +56,8 @@ def _tokens(model: LoadedModel, given: str | list[int]) -> list[int]:
 
 
 def score(model: LoadedModel, request: protocol.Score, report: Report) -> protocol.Scored:
-    tokens = _tokens(model, request.tokens)
+    bos = model.tokenizer.encode_raw("") if isinstance(request.tokens, str) else []
+    tokens = _tokens(model, request.tokens, bos)
     surprise, done = 0.0, 0
     with ExitStack() as stack:
         out = None
@@ -61,7 +66,7 @@ def score(model: LoadedModel, request: protocol.Score, report: Report) -> protoc
             shape = (len(tokens), model.plan.logits.width)
             header = {"descr": "<f4", "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(out, header)
-        for logits in _windows(model, tokens):
+        for logits in _windows(model, tokens, bos):
             if not np.isfinite(logits).all():
                 raise DeviceError("The model's results are not numbers. The file may be damaged.")
             if out:

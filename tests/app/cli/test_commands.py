@@ -96,6 +96,14 @@ def test_perplexity_saves_the_logits_it_scored(ingle, small_model, judge, tmp_pa
     assert float(printed.split()[1]) == pytest.approx(wanted, rel=1e-4)
 
 
+def test_each_piece_of_a_long_text_gets_a_bos(ingle, small_model, judge, tmp_path):
+    text, out = tmp_path / "text", tmp_path / "out.npy"
+    text.write_text("Some words that do not fit.")
+    ids = json.loads(ingle("tokenize", small_model, "-f", text))
+    ingle("perplexity", small_model, "-f", text, "-c", 16, "--save-logits", out)
+    assert np.abs(np.load(out)[16:31] - judge(small_model, [1, *ids[15:30]])[1:]).max() < 0.5
+
+
 def test_bench_plan_and_doctor_report_in_json(ingle, small_model):
     speeds = json.loads(ingle("bench", small_model, "-p", 20, "-n", 4, "-d", 30, "-r", 2, "--json"))
     assert speeds.keys() == {"pp", "tg"}
