@@ -8,17 +8,19 @@ from core.cuda.recording.products import MOST_LINEARS, Product
 _WARPS = 16
 _SHARES_PER_MULTIPROCESSOR = 2
 _MOST_SHARE_TILES = 16
+_BRIEF_RUN = 4
 _BYTE_CHUNK_BYTES, _FLOAT_CHUNK_BYTES = 8 * 48, 8 * 144
 
 
 def _share_tiles(product: Product) -> int:
     """Fills the card evenly. It sets the order of the sums, so it ignores the step's size."""
-    places = product.target.card.multiprocessors
-    # Experts' kernels are so brief that it pays to leave room for the next one to start.
-    if not (product.routing and product.target.tier.overlaps):
+    places, total = product.target.card.multiprocessors, product.blocks(1)
+    units = total * product.used * chunks(product.columns)
+    # Small experts are done so soon that it pays to leave room for the next kernel to start.
+    is_brief = product.routing and units <= _BRIEF_RUN * _WARPS * places
+    if not (is_brief and product.target.tier.overlaps):
         places *= _SHARES_PER_MULTIPROCESSOR
     places = max(places // product.used, MOST_LINEARS)
-    total = product.blocks(1)
     places *= ceil_div(total, places * _MOST_SHARE_TILES)
     tiles = ceil_div(total, places)
     while product.blocks(tiles) > places:

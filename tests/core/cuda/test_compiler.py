@@ -30,7 +30,7 @@ def pytest_generate_tests(metafunc):
         "attention": list(ATTENTION) if full else ["window-softcap"],
         "stored": list(CACHES) if full else ["q8-q4"],
     }
-    for name in variants.keys() & set(metafunc.fixturenames):
+    for name in [name for name in variants if name in metafunc.fixturenames]:
         metafunc.parametrize(name, variants[name], ids=lambda each: getattr(each, "name", None))
 
 
