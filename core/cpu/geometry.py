@@ -24,8 +24,9 @@ class Packing(Enum):
         return {1: cls.FLOATS, SPAN: cls.BY_SPAN}.get(block_width(kind), cls.BY_GROUP)
 
 
-CHUNK_ROWS = 64
+CHUNK_ROWS = 128
 """The most matrix rows in a chunk of a product."""
+PANELS_IN_CHUNK = 4
 CHUNK_TOKENS = 512
 EXPERT_TOKENS = 128
 """The most tokens in one batch of an expert, so that a popular one is shared among threads."""
@@ -43,7 +44,7 @@ HEAD_MARGIN = 32
 """Floats after a partial result: its sum of weights by lane, then its highest score."""
 
 SUMS_BYTES = 4 * CHUNK_ROWS * (CHUNK_TOKENS + TILE_OVERHANG)
-PANEL_BYTES = 4 * CHUNK_ROWS * SPAN
+PANEL_BYTES = 4 * (CHUNK_ROWS // PANELS_IN_CHUNK) * SPAN
 SCRATCH_BYTES = 2 * SUMS_BYTES + PANEL_BYTES
 """Of each thread. A product needs the most."""
 

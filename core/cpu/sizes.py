@@ -8,8 +8,8 @@ from core.backend import ALIGNMENT, SHORT_STEP, Capacity, Footprint, Layout, rou
 from core.cpu import geometry
 from core.weights import Tensor, row_bytes
 
-OVERHEAD = 170 * 2**20
-"""Python, Numba and the compiled kernels, as measured with the kernels cached."""
+OVERHEAD = 200 * 2**20
+"""Python, Numba, the kernels and a tokenizer, as measured with the kernels cached."""
 
 Buffers = dict[str, int]
 """Bytes by name."""

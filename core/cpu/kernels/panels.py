@@ -51,21 +51,18 @@ def fill_panel(
     stride: Int,
     rows: Int,
     columns: Int,
-    span: Int,
+    ahead: Pointer,
     *,
     kind: WeightType,
 ) -> None:
-    """`weights` is the start of that span in the first row."""
-    lanes, span_bytes, packing = tier().lanes, row_bytes(kind, SPAN), Packing.of(kind)
-    panel, arithmetic = _Panel(start, packing, coding_of(kind, tier())), ARITHMETIC[packing]
-    next_rows = weights + stride * panel_rows(tier()) + span * -span_bytes
+    """`ahead` is how far the fetching of the next chunk's weights has come."""
+    lanes, coding, packing = tier().lanes, coding_of(kind, tier()), Packing.of(kind)
+    panel, arithmetic = _Panel(start, packing, coding), ARITHMETIC[packing]
     for vector in loop(_VECTORS):
-        ahead, groups = next_rows + (span * _VECTORS + vector) * (lanes * span_bytes), []
-        for index, group in decode(
-            kind, weights, lane_offsets(vector * lanes, rows, stride), columns
-        ):
-            prefetch_share(kind, ahead, index)
-            for number, operand in enumerate(arithmetic.operands(coding_of(kind, tier()), group)):
+        offsets, groups = lane_offsets(vector * lanes, rows, stride), []
+        for index, group in decode(kind, weights, offsets, columns):
+            prefetch_share(kind, ahead + vector * (lanes * row_bytes(kind, SPAN)), index)
+            for number, operand in enumerate(arithmetic.operands(coding, group)):
                 panel.place(index, vector, number).write(operand.value)
             groups.append(group)
         for number, operand in enumerate(arithmetic.closing_operands(groups)):
@@ -80,14 +77,14 @@ def multiply_panel(
     columns: Int,
     packed: Pointer,
     count: Int,
-    span: Int,
+    first_column: Int,
     *,
     packing: Packing,
     coding: Coding,
 ) -> None:
     """Add to sums[vector of rows][token], which the first span clears."""
     panel, done, sizes = _Panel(start, packing, coding), Variable(Int.of(0)), _tile_sizes(coding)
-    with when(span < 1):
+    with when(first_column < 1):
         for row in loop(count + 1):
             for vector in range(_VECTORS):
                 (sums + sums_stride * vector + row * tier().lanes).store(Floats.full(0))

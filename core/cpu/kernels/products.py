@@ -76,23 +76,16 @@ def _multiply(
                 span_stride,
             )
         return
+    ahead = weights + rows * row_stride
     for column in range(0, matrix.columns, SPAN):
         columns = min(SPAN, matrix.columns - column)
         for first in range(0, rows, matrix.panel_rows):
             start, out = weights + first * row_stride, sums + 4 * (first // lanes) * sums_stride
+            call_routine(matrix.fill_panel, panel, start, row_stride, rows - first, columns, ahead)
             call_routine(
-                matrix.fill_panel, panel, start, row_stride, rows - first, columns, column // SPAN
+                matrix.multiply_panel, out, sums_stride, panel, columns, packed, batch.size, column
             )
-            call_routine(
-                matrix.multiply_panel,
-                out,
-                sums_stride,
-                panel,
-                columns,
-                packed,
-                batch.size,
-                column // SPAN,
-            )
+            ahead += matrix.panel_rows * matrix.span_bytes
         weights += matrix.span_bytes
         packed += span_stride
 

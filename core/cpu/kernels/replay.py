@@ -50,8 +50,9 @@ _FRONT, _BIAS = 1 << 32, 1 << 16
 
 _YIELD_AFTER_CYCLES = 50_000
 _SLEEP_AFTER_CYCLES = 10_000_000
-_FLUSH_SUBNORMALS = 0x9FC0
-"""An MXCSR value; subnormal numbers take some processors a hundred times as long."""
+_FLUSH_SUBNORMALS = 0x9F80
+"""An MXCSR value: subnormal results, which take some processors a hundred times as long, become
+zero. Inputs are left alone, since emulators would also flush subnormal half-precision scales."""
 
 
 @helper

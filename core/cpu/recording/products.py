@@ -13,8 +13,8 @@ from core.cpu.recording.recorder import WHOLE_STEP, Argument, Recorder, norm_arg
 from core.cpu.storage import address_of
 from core.weights import row_bytes
 
-_CHUNKS_FOR_A_THREAD = 6
-_FEWEST_CHUNK_TOKENS = 64
+_CHUNKS_FOR_A_THREAD = 4
+_FEWEST_CHUNK_TOKENS = 128
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,7 @@ class _Products:
     ) -> None:
         """With an activation, the two linears are a gate and its value, and have one output."""
         recorder, gated = self.recorder, activation is not None
-        chunk_rows = (
-            panels.panel_rows(recorder.library.tier) if recorder.short else geometry.CHUNK_ROWS
-        )
+        chunk_rows = self._chunk_rows(sum(linear.matrix.rows for linear in linears[: len(outs)]))
         matrices, row_chunks = [], 0
         for linear, out in zip(linears, outs, strict=False):
             row_chunks += -(-linear.matrix.rows // chunk_rows)
@@ -78,6 +76,16 @@ class _Products:
             residual=residual,
             finish=products.finish.given(activation=activation),
             lanes=recorder.library.tier.lanes,
+        )
+
+    def _chunk_rows(self, rows: int) -> int:
+        """Several panels share each fetch of a prompt's inputs, if the threads can spare them."""
+        panel = panels.panel_rows(self.recorder.library.tier)
+        if self.recorder.short:
+            return panel
+        spare = rows // (2 * panel * self.recorder.layout.device.threads)
+        return panel * max(
+            1, geometry.PANELS_IN_CHUNK if self.experts else min(spare, geometry.PANELS_IN_CHUNK)
         )
 
     def _batching(self, row_chunks: int) -> tuple[int, int]:
