@@ -11,11 +11,11 @@ from core.backend import Capacity
 from core.cuda.sizes import DRIVER_BYTES
 from core.errors import IngleError
 from core.families import record_program, trained_context
-from core.files.model_file import ModelFile, open_model
+from core.files.model_file import ModelFile, OpenShard, map_shard, open_model
 from core.machine import Machine
 from core.options import LoadOptions, Sampling
 from core.placement.automatic import layer_bytes, tensor_bytes
-from core.placement.choice import DEFAULT_CONTEXTS
+from core.placement.choice import DEFAULT_BATCH, DEFAULT_CONTEXTS
 from core.placement.devices import listed_devices
 from core.placement.room import budgets
 
@@ -66,7 +66,7 @@ def _fit(file: ModelFile, machine: Machine) -> Fit:
     """From the model's size alone: searching for plans is too slow for a list of a hundred."""
     context = min(DEFAULT_CONTEXTS[-1], trained_context(file))
     program = record_program(file, context)
-    sizes = layer_bytes(program, Capacity(context, LoadOptions().batch))
+    sizes = layer_bytes(program, Capacity(context, DEFAULT_BATCH))
     size = sum(sizes) + tensor_bytes(program.embedding + program.head)
     cards = budgets(listed_devices(LoadOptions(), machine), machine).values()
     room = sum(max(0, free - _CARD_OVERHEAD) for free in cards)
@@ -78,11 +78,11 @@ def _fit(file: ModelFile, machine: Machine) -> Fit:
     return "partly" if room > max(sizes) else "cpu"
 
 
-def summarize(path: Path, machine: Machine) -> ModelSummary:
+def summarize(path: Path, machine: Machine, open_shard: OpenShard = map_shard) -> ModelSummary:
     """A bad file gives a summary with a `problem`, not an error."""
     summary = ModelSummary(path, path.stem)
     try:
-        file = open_model(path)
+        file = open_model(path, open_shard)
         summary = ModelSummary(
             file.path,
             str(file.metadata.get("general.name", "")).strip() or path.stem,

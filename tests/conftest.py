@@ -9,7 +9,7 @@ os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.core.cuda.delays"]
+pytest_plugins = ["tests.core.cuda.delays", "tests.hub_fixtures"]
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -19,8 +19,10 @@ def add_command(commands: flags.Commands) -> None:
 
 
 def _convert(arguments: argparse.Namespace) -> None:
+    from app.hub.access import connect_as_stored
+
     # Raising lets a terminated conversion remove its half-written file.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with progress_line() as report:
-        convert(arguments.source, arguments.out, arguments.type, report)
+        convert(arguments.source, arguments.out, arguments.type, report, connect_as_stored)
     print(f"Wrote {arguments.out} ({size_in_words(arguments.out.stat().st_size)}).")

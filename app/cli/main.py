@@ -6,7 +6,19 @@ import os
 import sys
 from pathlib import Path
 
-from app.cli import bench, chats, convert, doctor, models, perplexity, plan, run, tokenize
+from app.cli import (
+    bench,
+    chats,
+    convert,
+    doctor,
+    models,
+    perplexity,
+    plan,
+    pull,
+    run,
+    serve,
+    tokenize,
+)
 from app.cli.flags import Commands, Parser
 from core.errors import Cancelled, IngleError
 
@@ -21,7 +33,19 @@ def _parser() -> tuple[Parser, Commands]:
         "Without a command, the window opens.",
     )
     commands = parser.add_subparsers(title="commands", metavar="", prog="ingle", required=True)
-    for module in (run, tokenize, perplexity, bench, plan, doctor, convert, models, chats):
+    for module in (
+        run,
+        serve,
+        tokenize,
+        perplexity,
+        bench,
+        plan,
+        doctor,
+        convert,
+        models,
+        pull,
+        chats,
+    ):
         module.add_command(commands)
     return parser, commands
 

@@ -8,6 +8,7 @@ from PySide6.QtGui import QCloseEvent, QKeyEvent, QKeySequence, QResizeEvent, QS
 from PySide6.QtWidgets import QDialog, QStackedLayout, QWidget
 
 from app.chats.records import ScrollPosition
+from app.chats.states import forget_deleted
 from app.chats.store import ChatStore
 from app.settings import SettingsStore
 from app.storage import backups
@@ -24,7 +25,9 @@ from app.ui.models.controller import ModelController
 from app.ui.models.page import ModelsPage
 from app.ui.offload.dialog import OffloadDialog
 from app.ui.panel.view import ChatPanel
+from app.ui.remote.consent import ask_to_send
 from app.ui.rich_text.highlight import warm_up
+from app.ui.serving.controller import ServerController
 from app.ui.settings.dialog import SettingsDialog
 from app.ui.settings.model_text import ask_for_pre_tokenizer
 from app.ui.sidebar.view import Sidebar
@@ -34,6 +37,7 @@ from core.errors import DeviceError, IngleError
 
 _WIDTH_FOR_BOTH_PANES = 1100
 _AFTER_FIRST_PAINT_MILLISECONDS = 100
+_SECONDS_TO_SAVE_A_STATE = 2
 _BACKUP_CHECK_MILLISECONDS = 3_600_000
 
 
@@ -48,6 +52,7 @@ class MainWindow(QWidget):
         self.worker = Worker(self)
         self.models = ModelController(self, self.settings, self.worker)
         self.chats = ChatController(self, self.store, self.models)
+        self.serving = ServerController(self, self.models, self.worker)
         self.notice = Notice(closable=True)
         self.transfer = Transfer(self, self.store, self.worker, self.notice)
         self.sidebar = Sidebar(self.chats, self.transfer)
@@ -59,7 +64,7 @@ class MainWindow(QWidget):
         self._lay_out()
         self._connect()
         self._add_shortcuts()
-        self._show_page(in_chat=bool(self.models.path or self.chats.chat.tree))
+        self._show_page(in_chat=bool(self.models.name or self.chats.chat.tree))
         QTimer.singleShot(_AFTER_FIRST_PAINT_MILLISECONDS, self, self._start_background_work)
 
     def _lay_out(self) -> None:
@@ -84,7 +89,9 @@ class MainWindow(QWidget):
         self.header.models_wanted.connect(self.show_models)
         self.header.chip.clicked.connect(self.open_offload)
         self.models_page.picked.connect(self.show_chat)
+        self.transfer.deleted.connect(self._forget_states)
         self.chats.model_wanted.connect(self.show_models)
+        self.chats.consent_wanted.connect(partial(ask_to_send, self))
         self.models.load_failed.connect(self._show_load_failure)
         self.models.noticed.connect(self.chat.model_notice.say)
 
@@ -107,10 +114,15 @@ class MainWindow(QWidget):
     def _start_background_work(self) -> None:
         self.models.rescan()
         self.worker.run(warm_up)
+        self.serving.resume(self._show_server_failure)
+        self._forget_states()
         self._back_up()
         timer = QTimer(self, interval=_BACKUP_CHECK_MILLISECONDS)
         timer.timeout.connect(self._back_up)
         timer.start()
+
+    def _forget_states(self) -> None:
+        self.worker.run(partial(forget_deleted, self.store, self.models.host))
 
     def _back_up(self) -> None:
         back_up = partial(backups.back_up_if_due, self.store.database.path)
@@ -130,10 +142,20 @@ class MainWindow(QWidget):
         self.models.rescan()
 
     def open_settings(self) -> None:
-        SettingsDialog(self, self.models, self.transfer).open()
+        self._open_settings_at("General")
+
+    def _open_settings_at(self, page: str) -> None:
+        SettingsDialog(self, self.models, self.transfer, self.serving, self.worker, page).open()
 
     def open_offload(self) -> None:
-        OffloadDialog(self, self.models, self.worker).open()
+        if self.models.remote:
+            self._open_settings_at("Remote models")
+        else:
+            OffloadDialog(self, self.models, self.worker).open()
+
+    def _show_server_failure(self, error: IngleError) -> None:
+        steps: dict[str, Action] = {"Settings": partial(self._open_settings_at, "API server")}
+        self.notice.say(f"The API server did not start. {error}", steps, problem=True)
 
     def toggle_sidebar(self) -> None:
         self._panel_first = False
@@ -199,6 +221,10 @@ class MainWindow(QWidget):
         self.transfer.stop()
         for dialog in self.findChildren(QDialog):
             dialog.reject()
+        self.serving.close()
+        if self.models.host.loaded:
+            self.hide()
+            self.models.host.wait_for_queue(_SECONDS_TO_SAVE_A_STATE)
         self.models.unload()
         self.worker.close()
         # A task that had not yet seen the stop may have started another engine.

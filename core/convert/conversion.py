@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from core.convert import TARGET_TYPES
+from core.convert import TARGET_TYPES, Connect
 from core.convert.checkpoint import read_checkpoint
 from core.convert.gguf_source import read_gguf
 from core.convert.source import Source
@@ -16,12 +16,12 @@ from core.progress import Report
 _REPOSITORY = re.compile(r"(?:https://huggingface\.co/)?(\w[\w.-]*/\w[\w.-]*)/?", re.ASCII)
 
 
-def run(source: str | Path, out: Path, kind: str, report: Report) -> None:
+def run(source: str | Path, out: Path, kind: str, report: Report, connect: Connect | None) -> None:
     if kind.upper() not in TARGET_TYPES:
         raise IngleError(f"Ingle cannot convert to {kind}. Choose from {', '.join(TARGET_TYPES)}.")
     try:
         _check_destination(out)
-        model = _read(source, report)
+        model = _read(source, report, connect)
         _refuse_overwriting(model.files, out)
         write_gguf(model, out, kind.upper(), report)
     except OSError as error:
@@ -29,7 +29,7 @@ def run(source: str | Path, out: Path, kind: str, report: Report) -> None:
         raise IngleError(f"{out} could not be made: {error.strerror or error}{where}.") from error
 
 
-def _read(source: str | Path, report: Report) -> Source:
+def _read(source: str | Path, report: Report, connect: Connect | None) -> Source:
     path = Path(source)
     if path.is_dir():
         return read_checkpoint(path, _model_name(path.resolve()))
@@ -40,9 +40,12 @@ def _read(source: str | Path, report: Report) -> Source:
         raise ModelFileError(
             f"{source} does not exist, and is not a Hugging Face repository (owner/name)."
         )
-    from core.convert.download import download_checkpoint  # The hub's client is slow to import.
+    # The hub's client is slow to import.
+    from core.convert.download import download_checkpoint
+    from core.hub.client import Hub
 
-    return read_checkpoint(download_checkpoint(repository[1], report), Path(repository[1]).name)
+    folder = download_checkpoint(connect() if connect else Hub(), repository[1], report)
+    return read_checkpoint(folder, Path(repository[1]).name)
 
 
 def _model_name(folder: Path) -> str:

@@ -1,20 +1,20 @@
 """Fetching a checkpoint from Hugging Face into the hub's own cache."""
 
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future, wait
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, cast
 
-import httpx2
-import huggingface_hub
-from huggingface_hub import HfApi, constants, errors
+from huggingface_hub import constants, try_to_load_from_cache
+from huggingface_hub.file_download import repo_folder_name
 
 from core.convert.checkpoint_files import INDEX_NAME, weight_files
 from core.convert.config import read_config
-from core.errors import Cancelled, IngleError, ModelFileError, NetworkError
+from core.errors import ModelFileError, NetworkError
+from core.hub.client import Hub
+from core.hub.refusals import Unreachable
+from core.hub.transfer import claimed, download
 from core.progress import Report
+from core.whole_file import written_whole
 
 _CONFIG = "config.json"
 _SMALL_FILES = (
@@ -22,132 +22,54 @@ _SMALL_FILES = (
     *("special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "chat_template.json"),
     INDEX_NAME,
 )
-_CONTACT_SECONDS = 8
-_NO_CONNECTION = (
-    httpx2.TransportError,
-    errors.OfflineModeIsEnabled,
-    errors.LocalEntryNotFoundError,
-)
-Result = TypeVar("Result")
-
-constants.HF_HUB_DISABLE_TELEMETRY = True
-# Progress and cancelling happen between chunks, and a Xet transfer cannot be cancelled at all.
-constants.DOWNLOAD_CHUNK_SIZE = 1 << 18
-constants.HF_HUB_DISABLE_XET = True
 
 
-def download_checkpoint(repository: str, report: Report) -> Path:
+def download_checkpoint(hub: Hub, repository: str, report: Report) -> Path:
     """The checkpoint's folder. Without a network, an earlier whole download serves."""
     try:
-        return _Download(repository, report).run()
-    except _NO_CONNECTION as error:
-        if folder := _cached_checkpoint(repository):
+        return _download(hub, repository, report)
+    except NetworkError as error:
+        offline = isinstance(error, Unreachable) or constants.is_offline_mode()
+        if offline and (folder := _cached_checkpoint(repository)):
             return folder
-        raise NetworkError(
-            f"{repository} could not be downloaded, because Hugging Face cannot be reached. "
-            "Check the network connection and try again."
-        ) from error
-    except errors.GatedRepoError as error:
-        raise NetworkError(
-            f"{repository} is gated. Accept its terms on Hugging Face, and put an access token in "
-            "the HF_TOKEN environment variable."
-        ) from error
-    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
-        raise NetworkError(
-            f"{repository} is neither a folder here nor a public repository on Hugging Face."
-        ) from error
-    except errors.HfHubHTTPError as error:
-        raise NetworkError(
-            f"Hugging Face refused the download of {repository} with status "
-            f"{error.response.status_code}."
-        ) from error
-    except (httpx2.HTTPError, ValueError) as error:
-        raise NetworkError(
-            f"{repository} could not be downloaded, because the answer did not come from Hugging "
-            "Face. The network may want you to sign in."
-        ) from error
+        raise
 
 
 def _cached_checkpoint(repository: str) -> Path | None:
-    config = huggingface_hub.try_to_load_from_cache(repository, _CONFIG)
+    config = try_to_load_from_cache(repository, _CONFIG)
     if not isinstance(config, str):
         return None
     folder = Path(config).parent
-    # The weights are fetched last.
     return folder if all(path.is_file() for path in weight_files(folder)) else None
 
 
-class _Download:
-    """The hub's client blocks, so it works on a thread while this one reports and can cancel."""
+def _download(hub: Hub, repository: str, report: Report) -> Path:
+    listed = hub.files(repository, partial(report, "Contacting Hugging Face", 0, 0))
+    files = {file.path: file for file in listed}
+    if _CONFIG not in files or not files.keys() & {INDEX_NAME, "model.safetensors"}:
+        if any(name.endswith(".gguf") for name in files):
+            raise ModelFileError(f"{repository} already holds GGUF files: `ingle pull` gets one.")
+        raise ModelFileError(f"{repository} has no checkpoint in safetensors form.")
+    cache = Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=repository, repo_type="model"))
+    commit = files[_CONFIG].commit
+    folder, staging = cache / "snapshots" / commit, cache / "blobs" / "ingle"
 
-    def __init__(self, repository: str, report: Report) -> None:
-        self._repository = repository
-        self._report = report
-        self._done = self._total = 0
-        self._abandoned = False
+    def fetch(names: Iterable[str], report: Report) -> None:
+        absent = {folder / name: files[name] for name in names if not (folder / name).is_file()}
+        download(hub, absent, staging, report)
 
-    def run(self) -> Path:
-        stage = "Contacting Hugging Face"
-        info = self._watch(
-            stage, lambda: HfApi().model_info(self._repository, timeout=_CONTACT_SECONDS)
-        )
-        present = {sibling.rfilename for sibling in info.siblings or []}
-        if _CONFIG not in present or not present & {INDEX_NAME, "model.safetensors"}:
-            raise self._not_a_checkpoint(present)
-        folder = self._fetch(stage, _CONFIG, "main").parent
+    def report_vocabulary(stage: str, done: int, total: int) -> None:
+        report("Downloading the vocabulary", 0, 0)
+
+    with claimed(staging, repository):
+        fetch([_CONFIG], report_vocabulary)
         read_config(folder)  # Refuse a model before gigabytes of it are fetched.
-        commit = folder.name
-        for name in _SMALL_FILES:
-            if name in present:
-                self._fetch("Downloading the vocabulary", name, commit)
-        weights = weight_files(folder)
-        for number, path in enumerate(weights, 1):
-            part = f" part {number} of {len(weights)}" if len(weights) > 1 else ""
-            self._fetch(f"Downloading{part}", path.name, commit)
-        return folder
-
-    def _not_a_checkpoint(self, present: set[str]) -> IngleError:
-        if any(name.endswith(".gguf") for name in present):
-            return ModelFileError(f"{self._repository} already holds GGUF files: download one.")
-        return ModelFileError(f"{self._repository} has no checkpoint in safetensors form.")
-
-    def _fetch(self, stage: str, name: str, revision: str) -> Path:
-        def fetch() -> str:
-            return huggingface_hub.hf_hub_download(
-                self._repository, name, revision=revision, tqdm_class=cast(Any, self._bar)
-            )
-
-        return Path(self._watch(stage, fetch))
-
-    def _bar(self, total: int | None, initial: int = 0, **_: Any) -> AbstractContextManager[Any]:
-        """To the hub's client, this object is a progress bar."""
-        self._done, self._total = initial, total or 0
-        return nullcontext(self)
-
-    def update(self, count: int) -> None:
-        if self._abandoned:
-            raise Cancelled
-        self._done += count
-
-    def _watch(self, stage: str, work: Callable[[], Result]) -> Result:
-        result: Future[Result] = Future()
-
-        def run() -> None:
-            try:
-                result.set_result(work())
-            except BaseException as error:
-                result.set_exception(error)
-
-        self._done = self._total = 0
-        # A daemon, so that a stalled connection never keeps the program from closing.
-        threading.Thread(target=run, daemon=True).start()
-        try:
-            while True:
-                finished = wait([result], timeout=0.1).done
-                self._report(stage, self._done, self._total)
-                if finished:
-                    return result.result()
-        except BaseException:
-            self._abandoned = True
-            wait([result], timeout=0.5)  # It then removes its unfinished file.
-            raise
+        fetch(files.keys() & _SMALL_FILES, report_vocabulary)
+        weights = [path.name for path in weight_files(folder)]
+        if absent := set(weights) - files.keys():
+            raise ModelFileError(f"{repository} lacks {min(absent)!r:.100}, which its index names.")
+        fetch(weights, report)
+        (cache / "refs").mkdir(exist_ok=True)
+        with written_whole(cache / "refs" / "main") as reference:
+            reference.write(commit.encode())
+    return folder

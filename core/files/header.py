@@ -34,6 +34,10 @@ _UINT64 = _NUMBERS[GGUFValueType.UINT64]
 _TENSOR_LAYOUTS = [struct.Struct(f"<{count}QIQ") for count in range(_MAX_DIMENSIONS + 1)]
 
 
+class HeaderCutShort(ModelFileError):
+    """The bytes ended before the header did."""
+
+
 class TensorInfo(NamedTuple):
     name: str
     type_id: int
@@ -118,7 +122,7 @@ class _Reader:
                 f"{self._name} claims a header past the limit of {MAX_HEADER_BYTES >> 20} MB. "
                 "It may be damaged."
             )
-        raise ModelFileError(
+        raise HeaderCutShort(
             f"{self._name} is incomplete: it ends inside its header, after "
             f"{len(self._buffer):,} bytes. Download it again."
         )

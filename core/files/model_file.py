@@ -5,7 +5,7 @@ import mmap
 import re
 import stat
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +15,7 @@ import numpy as np
 
 from core.errors import ModelFileError
 from core.files.header import MAX_TENSORS, Header, TensorInfo, damaged, read_header
+from core.files.strings import Buffer
 from core.weights import Tensor, WeightType, block_width, row_bytes
 
 _KNOWN_TYPES = {kind.value: kind for kind in WeightType}
@@ -22,17 +23,27 @@ _SHARD_NAME = re.compile(r"(.*)-\d{5}-of-\d{5}(\.gguf)", re.IGNORECASE | re.DOTA
 # Ollama keeps a model's vision and audio parts in the same file.
 _SIDE_TENSOR_PREFIXES = ("v.", "mm.", "a.")
 _DRAFT_ARCHITECTURES = ("eagle3", "dflash", "gemma4-assistant")
+# Repeated, this byte is a finite number other than zero in every floating-point type.
+_STAND_IN = np.uint8(0x3C)
+
+
+class MissingFile(ModelFileError):
+    """Nothing is at that path."""
 
 
 @dataclass(frozen=True)
 class Shard:
     path: Path
-    memory: mmap.mmap
+    memory: Buffer
+    """Of a file that is not downloaded, only the start. Its tensors then hold stand-in values."""
     header: Header
+    size: int
 
     def tensor(self, info: TensorInfo) -> Tensor:
         kind = _KNOWN_TYPES[info.type_id]
         shape = (*info.shape[:-1], row_bytes(kind, info.shape[-1]))
+        if len(self.memory) < self.size:
+            return Tensor(info.name, kind, info.shape, np.broadcast_to(_STAND_IN, shape))
         start = self.header.data_start + info.offset
         data = np.frombuffer(self.memory, np.uint8, math.prod(shape), start)
         return Tensor(info.name, kind, info.shape, data.reshape(shape))
@@ -47,7 +58,7 @@ class ModelFile:
         """The first shard, whichever was opened."""
         self.metadata: Mapping[str, Any] = shards[0].header.metadata
         self.architecture = str(self.metadata.get("general.architecture", ""))
-        self.file_bytes = sum(len(shard.memory) for shard in shards)
+        self.file_bytes = sum(shard.size for shard in shards)
         self._entries = [
             (shard, info)
             for shard in shards
@@ -102,13 +113,21 @@ class ModelFile:
         return None if self.architecture else "a file of tensors that names no architecture"
 
 
-def open_model(path: Path) -> ModelFile:
+OpenShard = Callable[[Path], Shard]
+
+
+def map_shard(path: Path) -> Shard:
+    memory = map_file(path)
+    return shard_of(path, memory, len(memory))
+
+
+def open_model(path: Path, open_shard: OpenShard = map_shard) -> ModelFile:
     """Any shard opens its whole set."""
-    opened = _open_shard(path)
+    opened = open_shard(path)
     count = opened.header.metadata.get("split.count", 1)
     if not isinstance(count, int) or not 0 <= count <= MAX_TENSORS:
         raise damaged(path.name, "its number of parts makes no sense")
-    shards = [opened] if count <= 1 else _open_set(opened, count)
+    shards = [opened] if count <= 1 else _open_set(opened, count, open_shard)
     names = Counter(info.name for shard in shards for info in shard.header.tensors)
     for name, uses in names.items():
         if uses > 1:
@@ -133,7 +152,7 @@ def map_file(path: Path) -> mmap.mmap:
         with path.open("rb") as file:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     except FileNotFoundError:
-        raise ModelFileError(f"The model file {path} does not exist.") from None
+        raise MissingFile(f"The model file {path} does not exist.") from None
     except OSError as error:
         raise ModelFileError(f"{path} cannot be read: {error.strerror}.") from error
 
@@ -146,13 +165,12 @@ def require_size(path: Path, actual: int, expected: int) -> None:
         )
 
 
-def _open_shard(path: Path) -> Shard:
-    memory = map_file(path)
+def shard_of(path: Path, memory: Buffer, size: int) -> Shard:
     header = read_header(memory, path.name)
     if header.tensors:
         end = max(info.offset + _stored_bytes(info, path.name) for info in header.tensors)
-        require_size(path, len(memory), header.data_start + end)
-    return Shard(path, memory, header)
+        require_size(path, size, header.data_start + end)
+    return Shard(path, memory, header, size)
 
 
 def _stored_bytes(info: TensorInfo, file_name: str) -> int:
@@ -166,7 +184,7 @@ def _stored_bytes(info: TensorInfo, file_name: str) -> int:
     return math.prod(info.shape[:-1]) * row_bytes(kind, info.shape[-1])
 
 
-def _open_set(opened: Shard, count: int) -> list[Shard]:
+def _open_set(opened: Shard, count: int, open_shard: OpenShard) -> list[Shard]:
     match = _SHARD_NAME.fullmatch(opened.path.name)
     if not match:
         raise ModelFileError(
@@ -176,12 +194,13 @@ def _open_set(opened: Shard, count: int) -> list[Shard]:
     shards = []
     for index in range(count):
         path = opened.path.with_name(f"{match[1]}-{index + 1:05}-of-{count:05}{match[2]}")
-        if not path.exists():
+        try:
+            shard = opened if path == opened.path else open_shard(path)
+        except MissingFile:
             raise ModelFileError(
                 f"The model is incomplete: part {index + 1} of {count}, {path.name}, is missing "
                 f"from {path.parent}."
-            )
-        shard = opened if path == opened.path else _open_shard(path)
+            ) from None
         if not _has_number(shard, "split.no", index):
             raise ModelFileError(f"{path.name} is not part {index + 1}, as its name says.")
         shards.append(shard)

@@ -6,6 +6,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
 from app.models.library import LibraryModel
+from app.remote.servers import RemoteModel
 from app.ui.kit.controls import Action, Button, SearchField, label
 from app.ui.kit.dialogs import Popup, choose_paths
 from app.ui.kit.layout import STRETCH, column, row
@@ -13,7 +14,7 @@ from app.ui.kit.row_list import Row, RowList
 from app.ui.models.controller import ModelController
 from core.errors import ModelFileError
 
-_VERDICT_COLORS = {"fits on GPU": "good", "too large": "danger", "cannot run": "danger"}
+VERDICT_COLORS = {"fits on GPU": "good", "too large": "danger", "cannot run": "danger"}
 _VISIBLE_ROWS = 6
 
 
@@ -32,10 +33,15 @@ def _row(model: LibraryModel) -> Row:
         model.name,
         problem or model.facts,
         badge=model.verdict,
-        badge_color=_VERDICT_COLORS.get(model.verdict, "muted"),
+        badge_color=VERDICT_COLORS.get(model.verdict, "muted"),
         dimmed=bool(problem),
         hint="\n".join(filter(None, (problem, str(model.path)))),
     )
+
+
+def _remote_row(model: RemoteModel) -> Row:
+    key = " ".join(model.key)
+    return Row(key, model.title, f"On {model.server.host}", "remote", "accent", hint=key)
 
 
 class ModelList(QWidget):
@@ -66,13 +72,17 @@ class ModelList(QWidget):
             for model in everything
             if all(w in f"{model.name} {model.path.name} {model.facts}".casefold() for w in words)
         ]
+        self._remote = {_remote_row(model): model for model in self._models.remote_models}
+        rows += [each for each in self._remote if all(w in each.key.casefold() for w in words)]
         self.list.set_rows(rows)
         self.list.setFixedHeight(sum(each.height for each in rows[:_VISIBLE_ROWS]))
         self.list.setVisible(bool(rows))
-        self.search.setVisible(self._always_search or len(everything) > _VISIBLE_ROWS)
+        self.search.setVisible(
+            self._always_search or len(everything) + len(self._remote) > _VISIBLE_ROWS
+        )
         if not library:
             self._note.setText("Looking for models…")
-        elif not everything:
+        elif not (everything or self._remote):
             self._note.setText(
                 "None yet. Ingle also finds the models of LM Studio, Jan, Ollama and GPT4All."
             )
@@ -82,7 +92,8 @@ class ModelList(QWidget):
         self._mark()
 
     def _mark(self) -> None:
-        self.list.mark(str(self._models.path))
+        remote = self._models.remote
+        self.list.mark(_remote_row(remote).key if remote else str(self._models.path))
 
     def _pick_first(self) -> None:
         if self.list.rows:
@@ -91,6 +102,8 @@ class ModelList(QWidget):
     def _pick(self, chosen: Row) -> None:
         if chosen.dimmed:
             self._models.load_failed.emit(ModelFileError(chosen.detail))
+        elif chosen in self._remote:
+            self._models.select_remote(self._remote[chosen])
         else:
             self._models.select(Path(chosen.key))
         self.picked.emit()

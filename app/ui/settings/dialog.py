@@ -12,14 +12,20 @@ from app.models.offload import PLACEMENT_FIELDS
 from app.paths import data_folder, models_folder
 from app.settings import Preferences
 from app.storage import backups
+from app.ui.hub.network import NetworkPanel
 from app.ui.kit.controls import Action, Button, ElidedLabel, IconButton, Switch, label, tooltip
 from app.ui.kit.dialogs import choose_paths
 from app.ui.kit.form import Form
 from app.ui.kit.layout import STRETCH, Part, clear, column, frame, row, scrolling
 from app.ui.kit.theme import theme
 from app.ui.models.controller import ModelController
+from app.ui.remote.panel import RemotePanel
+from app.ui.serving.controller import ServerController
+from app.ui.serving.panel import ServerPanel
 from app.ui.settings.model_text import TemplateDialog
+from app.ui.settings.saved_states import SavedStatesLine
 from app.ui.transfer import Transfer
+from app.ui.worker import Worker
 from core.options import LoadOptions
 
 
@@ -35,7 +41,15 @@ def _reveal(folder: str) -> None:
 
 
 class SettingsDialog(QDialog):
-    def __init__(self, parent: QWidget, models: ModelController, transfer: Transfer) -> None:
+    def __init__(
+        self,
+        parent: QWidget,
+        models: ModelController,
+        transfer: Transfer,
+        serving: ServerController,
+        worker: Worker,
+        page: str = "General",
+    ) -> None:
         super().__init__(parent)
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.setWindowTitle("Settings")
@@ -47,9 +61,12 @@ class SettingsDialog(QDialog):
         self._pages = QStackedLayout()
         self._tabs = QButtonGroup(self)
         self._menu = column(spacing=2, margins=(8, 16, 8, 16))
-        self._add_page("General", "sliders-horizontal", self._general())
+        self._add_page("General", "sliders-horizontal", self._general(worker))
         self._add_page("Model", "cube", self._model())
         self._add_page("Folders", "folder-simple", self._folders())
+        self._add_page("Network", "globe-simple", [NetworkPanel(models.settings, worker)])
+        self._add_page("Remote models", "cloud", [RemotePanel(models, worker)])
+        self._add_page("API server", "broadcast", [ServerPanel(serving, worker)])
         self._add_page("Chats", "chats", self._chats())
         self._menu.addStretch(1)
         side = frame(self._menu, "pane")
@@ -59,7 +76,7 @@ class SettingsDialog(QDialog):
         self.setLayout(row(side, column(frame(self._pages), done, spacing=0), spacing=0))
         self._tabs.idClicked.connect(self._pages.setCurrentIndex)
         transfer.started.connect(self.accept)
-        self._tabs.button(0).click()
+        next(tab for tab in self._tabs.buttons() if tab.text() == page).click()
         self.setFocus()
 
     def _add_page(self, title: str, glyph: str, parts: list[Part]) -> None:
@@ -70,11 +87,11 @@ class SettingsDialog(QDialog):
         page = column(label(title, "title"), *parts, STRETCH, spacing=20, margins=(24, 24, 24, 8))
         self._pages.addWidget(scrolling(page))
 
-    def _general(self) -> list[Part]:
+    def _general(self, worker: Worker) -> list[Part]:
         self.preferences = Form(Preferences, explained=True)
         self.preferences.show_values(self._settings.current.preferences)
         self.preferences.changed.connect(self._change_preference)
-        return [self.preferences]
+        return [column(self.preferences, SavedStatesLine(worker))]
 
     def _change_preference(self, name: str, value: Any) -> None:
         preferences = replace(self._settings.current.preferences, **{name: value})
@@ -84,6 +101,8 @@ class SettingsDialog(QDialog):
 
     def _model(self) -> list[Part]:
         models = self._models
+        if models.remote:
+            return [label("A remote model is set up on its own server.", "muted")]
         if not models.path:
             return [label("Choose a model first. Each keeps its own settings.", "muted")]
         words = (

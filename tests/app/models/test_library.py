@@ -59,11 +59,13 @@ def test_a_file_that_cannot_run_is_listed_last_with_the_reason(user_folder, smal
 @pytest.mark.parametrize(
     ("cores", "free", "video", "name"),
     [
-        (8, 16e9, 0, "1.7B"),
-        (2, 16e9, 0, "360M"),
-        (8, 6e9, 0, "360M"),
+        (8, 56e9, 0, "35B-A3B"),
+        (8, 16e9, 0, " 4B"),
+        (2, 16e9, 0, "0.8B"),
+        (8, 7e9, 0, " 2B"),
         (8, 3e9, 0, "135M"),
-        (2, 3e9, 8e9, "1.7B"),
+        (2, 3e9, 8e9, " 9B"),
+        (2, 3e9, 25e9, "35B-A3B"),
     ],
 )
 def test_the_recommendation_is_quick_and_leaves_memory_free(cores, free, video, name):

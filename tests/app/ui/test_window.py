@@ -1,10 +1,8 @@
 import json
-import socket
 import subprocess
 import sys
 
 import pytest
-from huggingface_hub import constants
 from PySide6.QtCore import QLockFile, Qt, QTimer
 from PySide6.QtGui import QAccessible, QGuiApplication
 from PySide6.QtWidgets import QApplication, QLabel, QWidget
@@ -19,41 +17,6 @@ from tests.app.chat_samples import add_chat, fill_disk
 
 Key = Qt.Key
 CONTROL = Qt.KeyboardModifier.ControlModifier
-
-
-def test_the_first_run_downloads_with_progress_and_cancel(user, script, small_model, monkeypatch):
-    def convert(source, out, kind, report):
-        assert (source, kind) == ("HuggingFaceTB/SmolLM2-135M-Instruct", "Q8_0")
-        while not script.released.wait(0.01):
-            report("Downloading", 1, 2)
-        out.write_bytes(small_model.read_bytes())
-
-    monkeypatch.setattr("core.convert.convert", convert)
-    user.start()
-    user.click("Download: SmolLM2 135M")
-    user.until(lambda: user.window.models_page.cards[-1].progress.text == "Downloading · 50%")
-    user.click("Cancel")
-    user.settle()
-    assert not list(models_folder().iterdir())
-    script.release()
-    user.click("Download: SmolLM2 135M")
-    user.settle()
-    user.type("Hello")
-    user.ask("")
-    assert user.shown == ["Hello", "Fine."]
-
-
-def test_the_first_run_without_a_network_says_so(user, monkeypatch):
-    with socket.socket() as unanswered:
-        unanswered.bind(("127.0.0.1", 0))
-        endpoint = f"http://127.0.0.1:{unanswered.getsockname()[1]}"
-        monkeypatch.setattr(constants, "ENDPOINT", endpoint)
-        monkeypatch.setattr("huggingface_hub.hf_api.api.endpoint", endpoint)
-        user.start()
-        for button in ("Download: SmolLM2 135M", "Try again"):
-            user.click(button)
-            user.settle()
-            assert "cannot be reached" in user.window.models_page.cards[-1].notice.text
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""Searching Hugging Face, and downloading from it."""

@@ -1,0 +1,98 @@
+"""The Models page's downloads: those under way or unfinished, then the starter models."""
+
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import QTimer, Signal
+from PySide6.QtWidgets import QWidget
+
+from app.hub.downloads import Download, unfinished
+from app.models.starters import Starter, recommend, starters
+from app.ui.hub.card import DownloadCard
+from app.ui.hub.search import SearchDialog
+from app.ui.kit.controls import Button, label
+from app.ui.kit.layout import STRETCH, column, row
+from app.ui.models.controller import ModelController
+from app.ui.worker import Worker
+
+
+class DownloadSection(QWidget):
+    picked = Signal()
+    card_wanted = Signal(QWidget)
+    """It should be brought into view."""
+
+    def __init__(self, models: ModelController, worker: Worker) -> None:
+        super().__init__()
+        self._models = models
+        self._worker = worker
+        self._list = column()
+        self._first: Starter | None = None
+        self.cards: dict[Path, DownloadCard] = {}
+        """By where the model will be."""
+        self._search = Button("Search Hugging Face…", self.open_search, "magnifying-glass", "quiet")
+        self.setLayout(column(row(label("Download", "section"), STRETCH, self._search), self._list))
+        for starter in reversed(starters()):
+            self._card_for(starter)
+        models.library_changed.connect(self._refresh)
+        self._refresh()
+
+    def open_search(self) -> None:
+        dialog = SearchDialog(self, self._models.settings, self._worker)
+        dialog.wanted.connect(self._start)
+        dialog.chosen.connect(self._use)
+        dialog.open()
+
+    def cancel_all(self) -> None:
+        for card in self.cards.values():
+            card.cancel()
+
+    def _refresh(self) -> None:
+        # Free memory changes as models load, and the list must not move about with it.
+        if self._models.library and not self._first:
+            self._first = recommend(self._models.library.machine)
+            self._put_first(self.cards[self._first.path])
+        for download in unfinished():
+            self._card_for(download)
+        for card in self.cards.values():
+            card.recommend(card.download == self._first)
+
+    def _card_for(self, download: Download) -> DownloadCard:
+        if download.path not in self.cards:
+            card = DownloadCard(download, self._models.settings, self._worker)
+            self.cards[download.path] = card
+            card.ready.connect(self._use)
+            if not isinstance(download, Starter):
+                card.ended.connect(partial(self._remove, card))
+            self._put_first(card)
+        return self.cards[download.path]
+
+    def _put_first(self, card: DownloadCard) -> None:
+        """Among the starters, if it is one: other downloads stay above them all."""
+        self._list.removeWidget(card)
+        others = sum(not isinstance(each.download, Starter) for each in self.cards.values())
+        self._list.insertWidget(others if isinstance(card.download, Starter) else 0, card)
+        shown = [self._list.itemAt(number) for number in range(self._list.count())]
+        before: QWidget = self._search
+        for each in (item.widget() for item in shown if item):
+            assert isinstance(each, DownloadCard)
+            before = each.follow_in_tab_order(before)
+
+    def _remove(self, card: DownloadCard) -> None:
+        if self.cards.pop(card.download.path, None):
+            self._list.removeWidget(card)
+            card.hide()
+            card.deleteLater()
+
+    def _start(self, download: Download) -> None:
+        card = self._card_for(download)
+        card.start()
+        QTimer.singleShot(0, card, partial(self.card_wanted.emit, card))
+
+    def _use(self, path: Path) -> None:
+        self._models.rescan()
+        # A download that ends behind a chat must not change that chat's model.
+        if self.isVisible() or not self._models.name:
+            self._models.select(path)
+            self.picked.emit()
+        else:
+            self._models.noticed.emit(f"{path.stem} is downloaded, and is in the model picker.")

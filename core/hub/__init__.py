@@ -1,0 +1,1 @@
+"""Asking Hugging Face, or a mirror of it, for listings and files."""
