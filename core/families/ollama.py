@@ -33,6 +33,7 @@ _UNUSED_TENSOR_PREFIXES = ("mtp.", "model.vision_tower.")
 _GEMMA3_1B_DEPTH, _GEMMA3_LARGER_DEPTHS = 26, (34, 48, 62)
 _GEMMA3_MARKS = frozenset(["rope.local.freq_base", "vision.block_count", "mm.tokens_per_image"])
 _GEMMA3_IMAGE_TOKEN = "<image_soft_token>"
+_TOKENS = "tokenizer.ggml.tokens"
 
 
 def usual_architecture(file: ModelFile) -> str:
@@ -83,12 +84,12 @@ def usual_tensors(file: ModelFile) -> dict[str, Tensor]:
 
 
 def text_metadata(file: ModelFile) -> Mapping[str, Any]:
-    """Without the image token that Gemma 3 lists past the end of its weights."""
-    if file.architecture != "gemma3":
+    """Gemma 3 puts no space before a text, and has no weights for an image token listed last."""
+    if file.architecture != "gemma3" or _GEMMA3_MARKS.isdisjoint(usual_keys(file)):
         return file.metadata
-    tokens = file.metadata.get("tokenizer.ggml.tokens")
-    table = file.tensors.get("token_embd.weight")
+    metadata = {"tokenizer.ggml.add_space_prefix": False, **file.metadata}
+    tokens, table = metadata.get(_TOKENS), file.tensors.get("token_embd.weight")
     pieces = list(tokens) if isinstance(tokens, Sequence) else []
     if table and pieces[table.shape[0] :] == [_GEMMA3_IMAGE_TOKEN]:
-        return {**file.metadata, "tokenizer.ggml.tokens": pieces[:-1]}
-    return file.metadata
+        metadata[_TOKENS] = pieces[:-1]
+    return metadata

@@ -116,7 +116,7 @@ def test_weights_in_another_order_are_refused(tmp_path, monkeypatch):
         logits(as_ollama(SMALL_MODELS["qwen35"], tmp_path / "heads", monkeypatch, grouped))
 
 
-def test_gemma_may_list_an_image_token_that_has_no_weights(tmp_path, monkeypatch, test_cache):
+def test_gemma_has_no_image_token_and_no_space_prefix(tmp_path, monkeypatch, test_cache):
     for name, last in (("list", "<image_soft_token>"), ("scores", 0.0), ("types", 3)):
         add = getattr(gguf.GGUFWriter, f"add_token_{name}")
         monkeypatch.setattr(
@@ -124,11 +124,14 @@ def test_gemma_may_list_an_image_token_that_has_no_weights(tmp_path, monkeypatch
             f"add_token_{name}",
             lambda out, values, add=add, last=last: add(out, [*values, last]),
         )
-    path = write(SMALL_MODELS["gemma3"], "F32", tmp_path / "blob")
+    path = write(with_keys("gemma3", {"mm.tokens_per_image": 256}), "F32", tmp_path / "blob")
     engine = InProcess(path, test_cache, Device("cpu", tier="portable"), devices="cpu")
     try:
         work = protocol.Generate(protocol.RawPrompt("w1"), Sampling(temperature=0, max_tokens=2))
         assert len(engine.run(work)[-1].ids) == 2
-        assert engine.model.tokenizer.size == VOCABULARY
+        assert (engine.model.tokenizer.size, engine.model.tokenizer.adds_space) == (
+            VOCABULARY,
+            False,
+        )
     finally:
         engine.close()
