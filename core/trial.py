@@ -27,6 +27,8 @@ _QUANTIZED_CACHE_TOLERANCE = 0.03
 _FLOAT_TOLERANCE = 2e-5
 _ELEMENT_SLACK = 8
 _LENIENT_SLACK, _LENIENT_FLOOR = 2, 0.3
+# A few results may all be near zero by chance, while their errors keep the usual size.
+_NARROW_WIDTH, _NARROW_FLOOR = 16, 1.5
 
 
 def difference(got: Floats, wanted: Array, tolerance: float, floor: float) -> str | None:
@@ -59,7 +61,7 @@ class Trial:
         lenient: bool = False,
     ) -> None:
         """`lenient` is for shapes that no test has seen, where a false alarm would cost a user."""
-        self._slack, self._floor = (_LENIENT_SLACK, _LENIENT_FLOOR) if lenient else (1, 1e-30)
+        self._lenient, self._slack = lenient, _LENIENT_SLACK if lenient else 1
         self._capacity = capacity
         self.segment = Segment(tuple(tried), capacity.batch)
         self.results = {value: op for op in tried for value in ops.outputs(op)}
@@ -90,10 +92,15 @@ class Trial:
         problems = []
         for value, op in self.results.items():
             wanted, tolerance = self._reference.values[value], self._tolerance(op) * self._slack
-            if problem := difference(got[value], wanted, tolerance, self._floor):
+            if problem := difference(got[value], wanted, tolerance, self._floor(value)):
                 where = f"{type(op).__name__} {self.segment.ops.index(op)}"
                 problems.append(f"{where}, {step.count} tokens at {step.position}: {problem}")
         return problems
+
+    def _floor(self, value: ops.Value) -> float:
+        if not self._lenient:
+            return 1e-30
+        return _NARROW_FLOOR if value.width < _NARROW_WIDTH else _LENIENT_FLOOR
 
     def _tolerance(self, op: ops.Op) -> float:
         quantized = {self._capacity.key_type, self._capacity.value_type} != {WeightType.F16}

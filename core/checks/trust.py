@@ -35,7 +35,10 @@ def trusted_plan(
         examined = False
         for device in dict.fromkeys([*plan.layouts, *filter(None, map(findings.vet, spare))]):
             if findings.vet(device) is None and not examined:
-                raise DeviceError(f"{findings.warning(device)} Nothing else can run the model.")
+                raise DeviceError(
+                    f"{findings.warning(device)} Nothing else can run the model. "
+                    "The full self-check (`ingle doctor`) tries the kernels afresh."
+                )
             needed = cases_of(plan.layouts[device]) if device in plan.layouts else []
             cases = [case for case in needed if case.signature not in findings.passed(device)]
             works = set() if device in measured else costs.unmeasured(plan, device)

@@ -2,17 +2,22 @@
 
 import os
 
+import numpy as np
 import pytest
 
 from app.engine_client import Engine
 from benchmarks.random_models import write
-from core import protocol
-from core.backend import Device
-from core.backends import tiers
+from core import ops, protocol
+from core.backend import Capacity, Device
+from core.backends import kernel_folder, tiers
+from core.checks.cases import Steps, case_of
+from core.checks.verify import first_problem
 from core.errors import DeviceError
 from core.files.model_file import open_model
 from core.options import LoadOptions, Sampling
+from core.progress import ignore_progress
 from core.text.tokenizer import load_tokenizer
+from core.weights import Tensor, WeightType
 from tests.small_models import SMALL_MODELS
 
 # Python imports a sitecustomize module at start, so this reaches the engine and its children.
@@ -126,7 +131,7 @@ def test_a_faulty_tier_gives_way(answer, right_ids, device, fault, symptom):
 
 def test_a_device_with_no_sound_tier_is_not_used(answer, right_ids, device):
     if device.kind == "cpu":
-        with pytest.raises(DeviceError, match=r"failed the self-check.*Nothing else can run"):
+        with pytest.raises(DeviceError, match=r"failed the self-check.*Nothing else.*doctor"):
             answer("drop_data", tiers(device))
         return
     ids, (notice,), _ = answer("drop_data", tiers(device))
@@ -140,3 +145,12 @@ def test_a_sound_device_is_examined_once(answer, right_ids, ingle_home):
     (stored,) = (ingle_home / "cache" / "devices").iterdir()
     stored.write_text("{damaged")
     assert answer() == (right_ids, [], {"core.engine", "core.checks"})
+
+
+def test_a_product_of_one_row_raises_no_false_alarm(device, test_cache):
+    """A split by row can leave a device that little of a delta net's small products."""
+    matrix = Tensor("", WeightType.Q4_K, (1, 1024), np.empty(0, np.uint8))
+    norm = ops.RmsNorm(Tensor.from_floats("", np.ones(1024)), 1e-5)
+    product = ops.Project((ops.Value(1),), ops.Value(1024), (ops.Linear(matrix),), norm)
+    cases = [case_of(product, Steps.ANY, Capacity(0, 0)) for _ in range(30)]
+    assert first_problem(device, cases, kernel_folder(test_cache), ignore_progress) is None
