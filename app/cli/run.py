@@ -129,6 +129,8 @@ def _checked(text: str) -> str:
 
 def _run(arguments: argparse.Namespace) -> None:
     text = flags.read_text(arguments.file) if arguments.file else arguments.text
+    if arguments.file and not arguments.raw:
+        text = text.replace("\r\n", "\n")
     if arguments.raw and (text is None or arguments.system is not None):
         raise IngleError("--raw needs a prompt from -p or -f, and takes no --system.")
     turns = [] if arguments.system is None else [Turn("system", _checked(arguments.system))]

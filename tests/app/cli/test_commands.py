@@ -62,6 +62,14 @@ def test_a_terminal_chat_remembers(ingle, real_model, monkeypatch):
     assert second["prompt_ids"][: len(said)] == said
 
 
+def test_a_prompt_file_saved_on_windows_is_the_same_message(ingle, small_model, tmp_path):
+    def prompt_ids(*words):
+        return json.loads(ingle("run", small_model, "-n", 1, "--json", *words))["prompt_ids"]
+
+    (tmp_path / "prompt").write_bytes("one\r\ntwo".encode("utf-8-sig"))
+    assert prompt_ids("-f", tmp_path / "prompt") == prompt_ids("-p", "one\ntwo")
+
+
 def test_piped_messages_are_utf_8_whatever_the_code_page(ingle, small_model, monkeypatch):
     def piped(data, status=0):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data), "cp1252"))
