@@ -26,6 +26,8 @@ class Attachment(Struct, frozen=True, omit_defaults=True):
 
 class ReplyDetails(Struct, frozen=True, kw_only=True, omit_defaults=True):
     model: str = ""
+    server: str = ""
+    """The address of the server that wrote it, if it was not this computer."""
     error: str = ""
     notices: tuple[str, ...] = ()
     tokens_per_second: float = 0.0

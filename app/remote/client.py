@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from app import keys
 from app.remote.request import begun_answer, chat_request
-from app.remote.servers import RemoteModel, RemoteServer
+from app.remote.servers import RemoteServer
 from app.remote.stream import ReplyStream, complaint
 from app.stop import Stop
 from core import protocol
@@ -111,13 +111,17 @@ def list_models(server: RemoteServer, key: str | None) -> tuple[str, ...]:
 
 
 async def _stream_reply(
-    model: RemoteModel, key: str | None, work: protocol.Generate, emit: Callable[[Any], None]
+    server: RemoteServer,
+    model: str,
+    key: str | None,
+    work: protocol.Generate,
+    emit: Callable[[Any], None],
 ) -> protocol.Finished:
     assert isinstance(work.prompt, Conversation)
-    stream = ReplyStream(model.server.host, begun_answer(work.prompt))
-    body = chat_request(model.name, work.prompt, work.sampling)
+    stream = ReplyStream(server.host, begun_answer(work.prompt))
+    body = chat_request(model, work.prompt, work.sampling)
     try:
-        async with _asking(model.server, key, "/chat/completions", body) as response:
+        async with _asking(server, key, "/chat/completions", body) as response:
             async for event in httpx2.EventSource(response):
                 if event.data.strip() == "[DONE]":
                     return stream.finished(stream.reason or "stop")
@@ -127,20 +131,20 @@ async def _stream_reply(
         for piece in stream.rest():
             emit(piece)
     if not stream.reason:
-        raise _lost(model.server)
+        raise _lost(server)
     return stream.finished(stream.reason)
 
 
 def run(
-    model: RemoteModel, work: protocol.Work | None, stop: Stop
+    server: RemoteServer, model: str, work: protocol.Work | None, stop: Stop
 ) -> Generator[protocol.Event, None, None]:
     """As `ModelHost.run`, for replies alone. Stopping hangs up, even before any answer has come."""
     if work is None:
         yield protocol.Loaded(0, 0, [], can_switch_thinking=True)
         return
     assert isinstance(work, protocol.Generate)
-    yield protocol.Progress(f"Waiting for {model.server.host}", 0, 0)
-    key = stored_key(model.server)
+    yield protocol.Progress(f"Waiting for {server.host}", 0, 0)
+    key = stored_key(server)
     stop.check()
     events: queue.SimpleQueue[protocol.Event | Exception] = queue.SimpleQueue()
     left = Stop()
@@ -154,7 +158,7 @@ def run(
 
         try:
             with stop.calling(hang_up), left.calling(hang_up):
-                events.put(await _stream_reply(model, key, work, events.put))
+                events.put(await _stream_reply(server, model, key, work, events.put))
         except asyncio.CancelledError:
             events.put(protocol.Finished("cancelled", [], 0, 0))
         except Exception as error:

@@ -1,12 +1,15 @@
 """The servers that the user has added, as they are stored."""
 
 import re
+from collections.abc import Generator
 from contextlib import suppress
 from urllib.parse import urlsplit
 
 from msgspec import Struct
 
 from app import addresses
+from app.stop import Stop
+from core import protocol
 from core.errors import IngleError
 
 _ROUTE = re.compile(r"/(?:chat/completions|completions|models)$")
@@ -36,6 +39,21 @@ class RemoteServer(Struct, frozen=True):
 class RemoteModel(Struct, frozen=True):
     server: RemoteServer
     name: str
+
+    @property
+    def title(self) -> str:
+        """Many servers name a model by its path."""
+        return re.split(r"[/\\]", self.name)[-1].removesuffix(".gguf") or self.name
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """As the choice of it is stored."""
+        return self.server.address, self.name
+
+    def run(self, work: protocol.Work | None, stop: Stop) -> Generator[protocol.Event, None, None]:
+        from app.remote.client import run  # On the worker's thread, as it is slow to import.
+
+        return run(self.server, self.name, work, stop)
 
 
 def checked_address(typed: str) -> str:

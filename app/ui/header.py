@@ -17,6 +17,8 @@ _BUTTON_PADDING = 44
 
 def _chip_content(models: ModelController) -> tuple[str, str]:
     """Its words and its icon."""
+    if remote := models.remote:
+        return f"Remote · {remote.server.host}", "cloud"
     if progress := models.host.loading:
         return progress_in_words(progress), "hourglass-medium"
     if loaded := models.loaded:
@@ -85,7 +87,7 @@ class Header(QWidget):
         picker.open_under(self.model_button if self._in_chat else self.sidebar_button)
 
     def _refresh(self) -> None:
-        models, path = self._models, self._models.path
+        models = self._models
         parts = (models.name, models.entry.summary.type if models.entry else "")
         self.model_button.set_title(" · ".join(filter(None, parts)) or "Choose a model")
         words, glyph = _chip_content(models)
@@ -95,4 +97,4 @@ class Header(QWidget):
         self.model_button.setVisible(self._in_chat)
         self.panel_button.setVisible(self._in_chat)
         self._cancel.setVisible(self._in_chat and models.host.loading is not None)
-        self.chip.setVisible(self._in_chat and path is not None)
+        self.chip.setVisible(self._in_chat and bool(models.path or models.remote))

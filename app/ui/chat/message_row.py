@@ -252,6 +252,8 @@ class ReplyRow(MessageRow):
     def _explain_tokens(self) -> None:
         if self._chats.models.path:
             ChancesDialog(self.window(), self._chats, self.message).open()
+        elif self._chats.models.remote:
+            self._chats.models.noticed.emit("Token probabilities need a model on this computer.")
         else:
             self._chats.model_wanted.emit()
 

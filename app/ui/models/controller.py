@@ -1,6 +1,6 @@
 """Which model is chosen, whether it is loaded, and what else there is to choose."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -10,6 +10,7 @@ from PySide6.QtCore import QObject, QTimer, Signal
 
 from app.model_host import ModelChoice, ModelHost
 from app.models.library import Library, LibraryModel, scan
+from app.remote.servers import RemoteModel, RemoteServer
 from app.settings import ModelSettings, SettingsStore, with_changes
 from app.stop import Stop
 from app.ui.worker import Worker
@@ -19,6 +20,7 @@ from core.options import Sampling
 
 Result = TypeVar("Result")
 _ROOM_FOR_REPLY = 1024
+_WATCH_MILLISECONDS, _SERVING_MILLISECONDS = 100, 500
 
 
 class ModelController(QObject):
@@ -36,19 +38,31 @@ class ModelController(QObject):
         """None until the first scan has ended."""
         self._worker = worker
         self._users = 0
+        self._serving = False
         self._scans = 0
         self._preload: Stop | None = None
         self._declined = False
         self._seen: object = None
-        self._watch = QTimer(self, interval=100)
+        self._watch = QTimer(self)
         self._watch.timeout.connect(self._look)
         self.idle_timer = QTimer(self, singleShot=True)
         self.idle_timer.timeout.connect(self._unload_if_idle)
 
     @property
     def path(self) -> Path | None:
+        """None while a remote model is chosen, so that nothing is loaded or read for it."""
         last = self.settings.current.last_model
-        return Path(last) if last else None
+        return Path(last) if last and not self.remote else None
+
+    @property
+    def remote_models(self) -> list[RemoteModel]:
+        servers = self.settings.current.remote_servers
+        return [RemoteModel(server, name) for server in servers for name in server.models]
+
+    @property
+    def remote(self) -> RemoteModel | None:
+        chosen = self.settings.current.remote_model
+        return chosen and next((each for each in self.remote_models if each.key == chosen), None)
 
     @property
     def entry(self) -> LibraryModel | None:
@@ -56,6 +70,8 @@ class ModelController(QObject):
 
     @property
     def name(self) -> str:
+        if remote := self.remote:
+            return remote.title
         return self.entry.name if self.entry else self.path.stem if self.path else ""
 
     @property
@@ -111,9 +127,41 @@ class ModelController(QObject):
     def select(self, path: Path) -> None:
         if path != self.path:
             self.cancel_loading()
-        self.settings.change(last_model=str(path))
+        self.settings.change(last_model=str(path), remote_model=None)
         self.changed.emit()
         self.load()
+
+    def select_remote(self, model: RemoteModel) -> None:
+        self.cancel_loading()
+        self.settings.change(remote_model=model.key)
+        self.changed.emit()
+
+    def put_server(self, server: RemoteServer) -> None:
+        known = {each.address: each for each in self.settings.current.remote_servers}
+        self._change_servers((known | {server.address: server}).values())
+
+    def remove_server(self, server: RemoteServer) -> None:
+        servers = self.settings.current.remote_servers
+        self._change_servers(each for each in servers if each.address != server.address)
+
+    def _change_servers(self, servers: Iterable[RemoteServer]) -> None:
+        self.settings.change(remote_servers=tuple(servers))
+        if not self.remote:  # Or it would be chosen again, unasked, if it came back.
+            self.settings.change(remote_model=None)
+        self.library_changed.emit()
+        self.changed.emit()
+
+    def set_serving(self, serving: bool) -> None:
+        """Other programs then load the model too, and it is never idle."""
+        self._serving = serving
+        self._watch_if_used()
+        self.restart_idle_timer()
+
+    def _watch_if_used(self) -> None:
+        if self._users or self._serving:
+            self._watch.start(_WATCH_MILLISECONDS if self._users else _SERVING_MILLISECONDS)
+        else:
+            self._watch.stop()
 
     def change_settings(self, **fields: object) -> None:
         assert self.path
@@ -181,14 +229,13 @@ class ModelController(QObject):
 
         def end(outcome: Result | Exception) -> None:
             self._users -= 1
-            if not self._users:
-                self._watch.stop()
+            self._watch_if_used()
             self.restart_idle_timer()
             self._look()
             finish(outcome)
 
         self._users += 1
-        self._watch.start()
+        self._watch_if_used()
         self._worker.run(work, end, end)
 
     def watch(
@@ -214,7 +261,7 @@ class ModelController(QObject):
 
     def restart_idle_timer(self) -> None:
         minutes = self.settings.current.preferences.idle_minutes
-        if minutes and not self.model_settings.pinned:
+        if minutes and not (self.model_settings.pinned or self._serving):
             self.idle_timer.start(minutes * 60_000)
         else:
             self.idle_timer.stop()

@@ -89,7 +89,9 @@ class ChatPanel(QFrame):
 
     def _refresh_sampling(self) -> None:
         loaded = self._models.loaded
-        self._thinking_row.setVisible(bool(loaded and loaded.can_switch_thinking))
+        self._thinking_row.setVisible(
+            bool(self._models.remote or (loaded and loaded.can_switch_thinking))
+        )
         sampling = with_changes(self._models.sampling, self._current.sampling)
         if sampling != self._shown:  # Showing them again would undo what is being typed.
             self._shown = sampling

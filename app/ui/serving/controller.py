@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 import threading
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,7 +27,6 @@ _KEY_NAME = "API server"
 
 class ServerController(QObject):
     changed = Signal()
-    failed = Signal(IngleError)
 
     def __init__(self, parent: QObject, models: ModelController, worker: Worker) -> None:
         super().__init__(parent)
@@ -37,6 +37,17 @@ class ServerController(QObject):
         self._worker = worker
         self._changing = threading.Lock()
         self._closed = False
+
+    def resume(self, failed: Callable[[IngleError], object]) -> None:
+        """Start it if it was left on. No panel is open to show why that fails."""
+
+        def end(outcome: Exception | None) -> None:
+            self.report(outcome)
+            if self.problem:
+                failed(self.problem)
+
+        if self.settings.current.server_on:
+            self._worker.run(self._restart, end, end)
 
     def switch(self, on: bool) -> None:
         self.settings.change(server_on=on)
@@ -49,8 +60,7 @@ class ServerController(QObject):
 
     def apply(self) -> None:
         self.problem = None
-        if self.settings.current.server_on or self.server or self._changing.locked():
-            self._worker.run(self._restart, self.report, self.report)
+        self._worker.run(self._restart, self.report, self.report)
         self.changed.emit()
 
     def read_key(self) -> str:
@@ -96,17 +106,15 @@ class ServerController(QObject):
             if server:
                 server.close()
             settings = self.settings.current
-            if settings.server_on:
+            if settings.server_on and not self._closed:
                 key = self.read_key() if settings.server_has_key else None
                 self.server = ApiServer(self.models.host, self._served, settings.server, key)
                 if self._closed:
                     self.server.close()
 
     def report(self, outcome: Exception | None) -> None:
-        if outcome and not isinstance(outcome, IngleError):
+        if not isinstance(outcome, IngleError | None):
             raise outcome
         self.problem = outcome
         self.models.set_serving(self.server is not None)
         self.changed.emit()
-        if outcome:
-            self.failed.emit(outcome)

@@ -6,7 +6,10 @@ import subprocess
 import sys
 import time
 from contextlib import closing, suppress
+from itertools import islice
 from pathlib import Path
+
+import pytest
 
 from app.chats.store import ChatStore
 from app.storage import backups
@@ -31,7 +34,7 @@ for words in itertools.cycle([3, 150]):
     script.say(*["word ", 0.01] * words)
     reply = Reply(chat, chat.ask("Go on"))
     model = app.model_host.ModelChoice(pathlib.Path("m"))
-    writer = threading.Thread(target=reply.write, args=(host, model, "m", {}))
+    writer = threading.Thread(target=reply.write, args=(lambda *job: host.run(model, *job), "m", {}))
     writer.start()
     while True:
         seen = reply.message
@@ -51,17 +54,20 @@ def export_for(run):
     return json.dumps([conversation(number) for number in range(400)])
 
 
-def test_a_kill_loses_no_finished_message_and_at_most_a_second(tmp_path, request):
-    chance = random.Random(5)
-    for run in range(100 if request.config.getoption("--full") else 3):
+@pytest.mark.parametrize("seed", range(4))
+def test_a_kill_loses_no_finished_message_and_at_most_a_second(tmp_path, request, seed):
+    chance = random.Random(seed)
+    for run in range(25 if request.config.getoption("--full") else 1):
         home = tmp_path / "home"
         (tmp_path / "export.json").write_text(export_for(run))
         command = [sys.executable, "-c", VICTIM, f"chat{run}", tmp_path / "export.json"]
         root = Path(__file__).parents[3]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=root) as victim:
-            first = victim.stdout.readline()
+            lines = islice(victim.stdout, 500)
+            first = next((line for line in lines if not line.endswith(" 0\n")), None)
             time.sleep(chance.uniform(0, 1.6))
             victim.kill()
+            assert first, "nothing was streamed"
             seen = [line.split() for line in [first, *victim.stdout] if line.endswith("\n")]
         backups.check(home / "ingle.sqlite3")
         with closing(Database()) as database:
