@@ -39,6 +39,10 @@ class Starter(Download, frozen=True, kw_only=True):
     def path(self) -> Path:
         return models_folder() / self.file if self.trial else super().path
 
+    def is_beyond(self, machine: Machine) -> bool:
+        """It would not fit in all of that computer's memory."""
+        return self.size > machine.total_memory + sum(gpu.total_memory for gpu in machine.gpus)
+
     def install(self, hub: Hub, report: Report) -> Path:
         if not self.trial:
             return super().install(hub, report)

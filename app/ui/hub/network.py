@@ -15,7 +15,7 @@ from app.ui.kit.controls import Action, Button, label
 from app.ui.kit.dialogs import Dialog
 from app.ui.kit.feedback import Notice
 from app.ui.kit.form import Form, TextField
-from app.ui.kit.layout import column, row
+from app.ui.kit.layout import STRETCH, column, row
 from app.ui.worker import Worker
 from core.errors import AccessError, IngleError
 
@@ -107,8 +107,8 @@ def report_failure(
 ) -> None:
     def open_settings() -> None:
         panel = NetworkPanel(settings, worker)
-        dialog = Dialog(notice.window(), "Network", panel, accept="Done", dismiss="")
-        dialog.setMinimumWidth(560)
+        dialog = Dialog(notice.window(), "Network", panel, STRETCH, accept="Done", dismiss="")
+        dialog.setMinimumSize(560, 440)
         dialog.open()
 
     if not isinstance(error, IngleError):

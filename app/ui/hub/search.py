@@ -69,20 +69,21 @@ class SearchDialog(QDialog):
         self.field.setFocus()
 
     def _lay_out(self) -> None:
+        query = row(self.field, Button("Search", self._search, look="outline"))
         panes = row(self.repositories, self.files, spacing=16)
         words = column(self.verdict, self.reason, spacing=2)
         footer = row(words, Button("Close", self.reject, look="outline"), self.button)
         footer.setStretch(0, 1)
         content = column(
             label(self.windowTitle(), "title"),
-            row(self.field, Button("Search", self._search, look="outline")),
+            query,
             panes,
             self.notice,
             footer,
             spacing=16,
             margins=(24, 24, 24, 24),
         )
-        for layout, stretched in ((panes, 0), (panes, 1), (content, 2)):
+        for layout, stretched in ((query, 0), (panes, 0), (panes, 1), (content, 2)):
             layout.setStretch(stretched, 1)
         self.setLayout(content)
         window = self.parentWidget()

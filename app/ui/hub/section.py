@@ -51,6 +51,9 @@ class DownloadSection(QWidget):
         if self._models.library and not self._first:
             self._first = recommend(self._models.library.machine)
             self._put_first(self.cards[self._first.path])
+            for starter in starters():
+                if starter.is_beyond(self._models.library.machine) and not starter.fetched_bytes:
+                    self.cards[starter.path].hide()
         for download in unfinished():
             self._card_for(download)
         for card in self.cards.values():
@@ -85,6 +88,7 @@ class DownloadSection(QWidget):
 
     def _start(self, download: Download) -> None:
         card = self._card_for(download)
+        card.show()
         card.start()
         QTimer.singleShot(0, card, partial(self.card_wanted.emit, card))
 

@@ -125,7 +125,7 @@ def test_a_download_that_ends_behind_a_chat_leaves_its_model(chatting, stocked):
     stocked.flowing.set()
     chatting.settle()
     assert chatting.window.models.path == before
-    assert "is downloaded" in chatting.window.chat.notice.text
+    assert "is downloaded" in chatting.window.chat.model_notice.text
 
 
 def test_a_gated_model_leads_to_the_token(user, stocked, keyring, script):
@@ -176,6 +176,7 @@ def test_the_recommended_starter_is_one_click_from_a_chat(
     hub.add(starter.repository, {starter.file: small_model.read_bytes()})
     user.start()
     assert user.all_named("Download: ")[0].accessibleName() == "Download: Qwen3.5 4B"
+    assert user.all_named("Download: Qwen3.5 9B") and not user.all_named("Download: Qwen3.5 35B")
     hub.damages = True
     user.click("Download: Qwen3.5 4B")
     user.settle()
