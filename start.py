@@ -169,7 +169,11 @@ def main(words: list[str]) -> int:
     if not developing:
         return run("-P", "-m", "app", *words)
     install_developer_tools()
-    return run("-m", "pytest", *words[1:], folder=ROOT) if words[0] == "--test" else 0
+    # A file's tests share compiled kernels and fixtures, so each file stays in one process.
+    side_by_side = ("-n", "auto", "--maxprocesses", "4", "--dist", "loadfile")
+    return (
+        run("-m", "pytest", *side_by_side, *words[1:], folder=ROOT) if words[0] == "--test" else 0
+    )
 
 
 if __name__ == "__main__":

@@ -3,8 +3,12 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
+from tests.folders import share_cache
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Test processes run side by side.
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -34,7 +38,7 @@ def ingle_home(tmp_path, monkeypatch, test_cache):
     """Every test has its own chats and settings, and shares the compiled kernels."""
     home = tmp_path / "home"
     home.mkdir()
-    (home / "cache").symlink_to(test_cache, target_is_directory=True)
+    share_cache(home / "cache", test_cache)
     monkeypatch.setenv("INGLE_HOME", str(home))
     return home
 
@@ -66,8 +70,9 @@ def real_model(test_cache):
     from core.convert import convert
 
     path = test_cache / "SmolLM2-135M-Instruct-Q8_0.gguf"
-    if not path.exists():
-        convert(REAL_MODEL, path, "Q8_0")
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            convert(REAL_MODEL, path, "Q8_0")
     return path
 
 

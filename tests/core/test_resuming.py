@@ -75,12 +75,8 @@ class User:
 
 
 @pytest.fixture
-def user(device, name, tmp_path, test_cache, monkeypatch):
-    cache = tmp_path / "cache"
-    cache.mkdir()
-    for shared in ("kernels", "devices"):
-        (test_cache / shared).mkdir(exist_ok=True)
-        (cache / shared).symlink_to(test_cache / shared)
+def user(device, name, tmp_path, ingle_home, test_cache, monkeypatch):
+    cache = ingle_home / "cache"
     path = write(SMALL_MODELS[name], "F32", tmp_path / "model.gguf")
     with loaded(path, test_cache, devices=spelled(device), context=1024) as cold:
         user = User(path, cache, device, cold, monkeypatch)

@@ -18,6 +18,7 @@ from core.options import LoadOptions, Sampling
 from core.progress import ignore_progress
 from core.text.tokenizer import load_tokenizer
 from core.weights import Tensor, WeightType
+from tests.folders import share_cache
 from tests.small_models import SMALL_MODELS
 
 # Python imports a sitecustomize module at start, so this reaches the engine and its children.
@@ -76,12 +77,10 @@ def small_model(tmp_path_factory):
 
 
 @pytest.fixture
-def answer(device, small_model, ingle_home, test_cache, tmp_path, monkeypatch):
+def answer(device, small_model, test_cache, tmp_path, monkeypatch):
     """Gives (ids, notices, the processes that opened a back end)."""
-    (ingle_home / "cache").unlink()
-    (ingle_home / "cache").mkdir()
-    (test_cache / "kernels").mkdir(exist_ok=True)
-    (ingle_home / "cache" / "kernels").symlink_to(test_cache / "kernels")
+    share_cache(tmp_path / "cache", test_cache, ["kernels"])
+    monkeypatch.setenv("INGLE_HOME", str(tmp_path))
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     log = tmp_path / "opened"
@@ -139,10 +138,10 @@ def test_a_device_with_no_sound_tier_is_not_used(answer, right_ids, device):
     assert "leaves this device out" in notice
 
 
-def test_a_sound_device_is_examined_once(answer, right_ids, ingle_home):
+def test_a_sound_device_is_examined_once(answer, right_ids, tmp_path):
     assert answer() == (right_ids, [], {"core.engine", "core.checks"})
     assert answer() == (right_ids, [], {"core.engine"})
-    (stored,) = (ingle_home / "cache" / "devices").iterdir()
+    (stored,) = (tmp_path / "cache" / "devices").iterdir()
     stored.write_text("{damaged")
     assert answer() == (right_ids, [], {"core.engine", "core.checks"})
 
