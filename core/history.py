@@ -130,7 +130,8 @@ class History:
         next(self.runner.run([self._step(len(self.tokens), ())]))
         self.tokens.append(_UNKNOWN)
 
-    def _follow(self, step: Step) -> None:
+    def follow(self, step: Step) -> None:
+        """After a step whose tokens all stay."""
         if self.lookahead:
             self.lookahead.observe(step.position, step.count)
             self.lookahead.feed(self.tokens)
@@ -145,7 +146,7 @@ class History:
         latest = self._checkpoints[-1].position if self._checkpoints else 0
         if len(self.tokens) - latest >= _TENTATIVE_SPACING:
             self._checkpoint(tentative=True)
-        self.extend(tokens, after_each=self._follow)
+        self.extend(tokens, after_each=self.follow)
 
     def read(
         self, prompt: Sequence[int], stable: int = 0, report: Report = ignore_progress
@@ -160,7 +161,7 @@ class History:
         size = min(self.batch, max(for_each_device, _SHORTEST_PIPELINED_STEP))
 
         def after_each(step: Step) -> None:
-            self._follow(step)
+            self.follow(step)
             report(READING, len(self.tokens) - first, len(prompt) - first)
 
         report(READING, 0, len(prompt) - first)

@@ -20,7 +20,7 @@ def each_logits(history: History, tokens: Sequence[int]) -> Iterator[Floats]:
     """Read `tokens` after what `history` holds, giving their logits a few rows at a time."""
     for start in range(0, len(tokens), history.batch):
         step = tokens[start : start + history.batch]
-        history.extend(step)
+        history.extend(step, after_each=history.follow)
         for row in range(0, len(step), SHORT_STEP):
             count = min(SHORT_STEP, len(step) - row)
             history.runner.predict(row, count)

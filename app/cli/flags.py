@@ -64,6 +64,8 @@ def spelled(settings: Struct) -> str:
 
 def _parse_pair(kind: Any, word: str) -> tuple[str, Any]:
     name, _, value = word.rpartition("=")
+    if not name:
+        raise argparse.ArgumentTypeError(f"{word!r} is not of the form TOKEN=NUMBER")
     return name, _parse_word(kind, value)
 
 

@@ -16,6 +16,8 @@ from core.ops import Op, Value
 from core.synthetic import periodic_matrix, random_vector
 from core.weights import Tensor, WeightType
 
+_MOST_TABLE_ROWS = 4096
+
 
 class Steps(Enum):
     """The sizes of step to try."""
@@ -53,6 +55,10 @@ def _blanks(op: Op) -> tuple[Op, ...]:
     """A copy that shares nothing with any other. What reads a cache gets an op to fill it."""
     op = ops.substitute(op, Value, cache(lambda value: Value(value.width)))
     op = ops.substitute(op, Tensor, lambda t: Tensor("", t.type, t.shape, np.empty(0, np.uint8)))
+    if isinstance(op, ops.Embed):
+        # A look-up reads one row, and Gemma 4's tables would take gigabytes to fill.
+        shape = (min(op.table.rows, _MOST_TABLE_ROWS), op.table.columns)
+        return (replace(op, table=replace(op.table, shape=shape)),)
     if isinstance(op, ops.Modulate):
         return (replace(op, offset=op.x.width - op.out.width),)
     if isinstance(op, ops.DeltaNet):

@@ -6,6 +6,7 @@ from pathlib import Path
 from core import protocol
 from core.backend import StopFlag
 from core.checks.doctor import check_devices
+from core.cuda.sizes import DRIVER_BYTES
 from core.errors import IngleError
 from core.explaining import explain
 from core.families import trained_context
@@ -46,6 +47,7 @@ class Jobs:
         self._cache = cache
         self._stop = stop
         self._loaded: LoadedModel | None = None
+        self._opened_cards: set[str] = set()
         self._to_keep: protocol.Keeping | None = None
 
     def tidy_up(self) -> None:
@@ -89,9 +91,13 @@ class Jobs:
             self._loaded.close()
             self._loaded = None
         machine = _survey_for_cuda()
+        # Every plan counts a card's driver context, which an earlier model has already paid for.
+        for card in self._opened_cards:
+            machine = machine.with_more_free(card, DRIVER_BYTES)
         path, options = Path(work.path), work.options
         model = LoadedModel(path, options, machine, self._cache, self._stop, report)
         self._loaded = model
+        self._opened_cards.update(d.name for d in model.plan.layouts if d.kind == "cuda")
         for notice in model.notices:
             emit(protocol.Notice(notice))
         return protocol.Loaded(

@@ -400,5 +400,13 @@ def test_delta_net(trial, rng, key_heads, value_heads, size):
         check(recurrent, rng, (count,), position)
         position += kept
     check_short_steps_agree(recurrent, rng, position)
+    kept, saved = recurrent.random_inputs(2, rng), []
+    for _ in range(2):
+        recurrent.backend.restore(state, None)
+        recurrent.run(Step(8), recurrent.random_inputs(8, rng))
+        recurrent.run(Step(2), kept)
+        saved.append(recurrent.backend.save(state))
+    # What was read and then dropped, such as an erased draft, leaves no trace in what is saved.
+    np.testing.assert_array_equal(*saved)
     recurrent.backend.restore(state, None)
     assert not recurrent.backend.save(state).any()
