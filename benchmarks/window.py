@@ -31,6 +31,7 @@ from app.storage.database import Database
 from app.ui.main import share_the_interpreter
 from app.ui.window import MainWindow
 from core import protocol
+from core.options import LoadOptions
 
 REPEATS = 5
 TOKENS_A_SECOND = 1000
@@ -149,9 +150,10 @@ def list_models(model: Path, folder: Path) -> float:
     return seconds(lambda: scan([str(folder)]))
 
 
-def share_of_bench(window: MainWindow, tokens: int = 128) -> float:
-    """The two take turns, on one engine."""
+def share_of_bench(window: MainWindow, tokens: int = 96) -> float:
+    """The two take turns, on one engine. Speculation is off, as it is in bench."""
     models, shares = window.models, []
+    models.change_settings(load=LoadOptions(speculation="off"))
     assert models.choice
     for seed in range(REPEATS):
         window.open_chat(None)

@@ -81,7 +81,6 @@ class Popup(QWidget):
     def __init__(self, parent: QWidget, name: str) -> None:
         flags = Qt.WindowType.Popup | Qt.WindowType.FramelessWindowHint
         super().__init__(parent, flags | Qt.WindowType.NoDropShadowWindowHint)
-        self.setAttribute(Qt.WidgetAttribute.WA_TranslucentBackground)
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.setAccessibleName(name)
 
@@ -90,9 +89,9 @@ class Popup(QWidget):
         self.setFixedWidth(width)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
-        """Without a compositor, the clear corners would be black."""
+        """A mask rounds the corners, which translucency does only where there is a compositor."""
         shape = QPainterPath()
-        shape.addRoundedRect(self.rect().toRectF(), 11, 11)
+        shape.addRoundedRect(self.rect().toRectF(), 10, 10)
         self.setMask(QRegion(shape.toFillPolygon().toPolygon()))
 
     def open_under(self, anchor: QWidget) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 from msgspec import inspect
-from PySide6.QtCore import QSignalBlocker, Qt
+from PySide6.QtCore import QSignalBlocker, QSize, Qt
 from PySide6.QtWidgets import QAbstractItemView, QListWidget, QListWidgetItem, QPlainTextEdit
 
 from app.ui.kit.controls import Button, label, typed_text
@@ -15,6 +15,8 @@ from app.ui.kit.layout import frame, row
 
 _ESCAPES = {"n": "\n", "t": "\t", "\\": "\\"}
 _VALUE = Qt.ItemDataRole.UserRole
+_ROW_HEIGHT = 28
+_LIST_EDGES = 10
 _ACRONYMS = ("dry", "xtc")
 
 
@@ -59,7 +61,7 @@ class LinesField(Field):
 
 
 class NumberedLinesField(LinesField):
-    _HINT = "One on each line, such as: delve = -5"
+    _HINT = "One on each line, such as\ndelve = -5"
 
     def __init__(self, declared: inspect.Field, explained: bool, kind: inspect.FloatType) -> None:
         super().__init__(declared, explained)
@@ -98,7 +100,7 @@ class OrderField(Field):
         self.list.setObjectName("order")
         self.list.setDragDropMode(QAbstractItemView.DragDropMode.InternalMove)
         self.list.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.list.setSizeAdjustPolicy(QListWidget.SizeAdjustPolicy.AdjustToContents)
+        self.list.setFixedHeight(len(names) * _ROW_HEIGHT + _LIST_EDGES)
         self.list.model().rowsMoved.connect(lambda: self._report(self._order()))
         self.earlier = Button("", lambda: self._move(-1), "caret-up", "quiet")
         self.later = Button("", lambda: self._move(1), "caret-down", "quiet")
@@ -117,7 +119,9 @@ class OrderField(Field):
         self.list.clear()
         for name in whole:
             title = name.upper() if name in _ACRONYMS else name.replace("_", "-").capitalize()
-            QListWidgetItem(title, self.list).setData(_VALUE, name)
+            item = QListWidgetItem(title, self.list)
+            item.setData(_VALUE, name)
+            item.setSizeHint(QSize(0, _ROW_HEIGHT))
 
     def _move(self, step: int) -> None:
         at = self.list.currentRow()

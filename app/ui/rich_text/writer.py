@@ -35,7 +35,6 @@ _CODE_SCALE = 0.87
 _FORMULA_SCALE = 1.15
 _HEADING_SCALES = {1: 1.4, 2: 1.23, 3: 1.1}
 _LEADING = 0.38
-_MARKER_GAP = 4
 _BULLETS = (QTextListFormat.Style.ListDisc, QTextListFormat.Style.ListCircle)
 _ALIGNMENTS = {
     "center": Qt.AlignmentFlag.AlignHCenter,
@@ -90,11 +89,6 @@ class DocumentWriter:
         pixels = self._pixels * _HEADING_SCALES.get(block.level, 1.0)
         base = _char_format(Run(""), block.kind, pixels, self._color, theme().name)
         block_format = _hairline() if block.table else self._block_format(block, pixels)
-        if block.marker == "bullet":
-            # Qt parts a marker from its text by the width of one space.
-            base = QTextCharFormat(base)
-            base.setFontLetterSpacingType(QFont.SpacingType.AbsoluteSpacing)
-            base.setFontLetterSpacing(_MARKER_GAP)
         if self.blocks:
             cursor.insertBlock(block_format, base)
         else:

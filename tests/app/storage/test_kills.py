@@ -17,6 +17,7 @@ from app.storage.database import Database
 
 VICTIM = """
 import itertools, pathlib, sys, threading, time
+from functools import partial
 import app.model_host
 from app.chats.importing import import_chats
 from app.chats.open_chat import OpenChat
@@ -34,7 +35,7 @@ for words in itertools.cycle([3, 150]):
     script.say(*["word ", 0.01] * words)
     reply = Reply(chat, chat.ask("Go on"))
     model = app.model_host.ModelChoice(pathlib.Path("m"))
-    writer = threading.Thread(target=reply.write, args=(lambda *job: host.run(model, *job), "m", {}))
+    writer = threading.Thread(target=reply.write, args=(partial(host.run, model), "m", {}))
     writer.start()
     while True:
         seen = reply.message

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtGui import QDesktopServices, QGuiApplication, QTextCursor
@@ -36,6 +36,7 @@ def runs(text):
     return [run for block in MarkdownStream().blocks(text) for run in block.runs]
 
 
+@example("1. a\n\n1. b", 1)
 @given(st.lists(st.sampled_from(PIECES), max_size=24).map("".join), st.integers(1, 7))
 def test_streaming_ends_as_if_the_text_had_come_at_once(qapp, text, step):
     streamed = view_of("")
