@@ -15,7 +15,8 @@ from core.text.phase_reader import PhaseReader
 from core.text.tokenizer import Tokenizer
 
 Mask = NDArray[np.bool_]
-_MOST_LEADING_GAPS = 2
+_MOST_DELAYS = 3
+"""Tokens of white space, and tags, between the reasoning and the JSON."""
 # With free white space, a model that is stuck can write line breaks for ever.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 # Where only one text can follow, the model still chooses the tokens that spell it.
@@ -109,7 +110,7 @@ class _SchemaGuide:
         self._json = _Grammar(lexicon, f"start: %json {laid_out}", "The schema")
         self._lexicon, self._reader = lexicon, reader
         self._begun = False
-        self._gaps_left = _MOST_LEADING_GAPS
+        self._delays_left = _MOST_DELAYS
         self._rest_of_tag: list[int] = []
 
     @property
@@ -119,10 +120,15 @@ class _SchemaGuide:
     def _tags(self) -> dict[int, list[int]]:
         """Those that may come before the JSON, by their first token. It must be a marker: a model
         that never learnt to reason would stumble into a tag made of plain text."""
-        tokenizer = self._lexicon.tokenizer
+        tokenizer, phase = self._lexicon.tokenizer, self._reader.phase
+        tags = [
+            tag
+            for tag, onward in phase.exits.items()
+            if phase.kind == "start" or (onward.kind == "answer" and self._delays_left)
+        ]
         return {
             token: tokenizer.encode(rest) if (rest := tag.removeprefix(piece)) else []
-            for tag in self._reader.phase.exits
+            for tag in tags
             for piece, token in tokenizer.vocabulary.markers.items()
             if tag.startswith(piece)
         }
@@ -140,7 +146,7 @@ class _SchemaGuide:
                     barred = barred | lexicon.overshooting(tag[len(reader.pending) :].encode())
             return ~barred
         allowed = self._json.allowed() | lexicon.mask(self._tags())
-        return allowed | lexicon.gaps if reader.after_tag and self._gaps_left else allowed
+        return allowed | lexicon.gaps if reader.after_tag and self._delays_left else allowed
 
     def accept(self, token: int) -> None:
         if self._begun:
@@ -150,9 +156,10 @@ class _SchemaGuide:
         elif self._reasoning:
             return
         elif self._lexicon.gaps[token]:
-            self._gaps_left -= 1
+            self._delays_left -= 1
         elif (rest := self._tags().get(token)) is not None:
             self._rest_of_tag = rest
+            self._delays_left -= self._reader.phase.kind == "answer"
         else:
             self._begun = True
             self._json.accept(token)
