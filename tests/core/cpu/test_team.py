@@ -1,3 +1,4 @@
+import sys
 import threading
 import time
 from itertools import pairwise
@@ -38,6 +39,10 @@ def test_back_ends_of_every_tier_run_side_by_side(cpu_trial, rng):
         assert trial.problems(Step(3), trial.random_inputs(3, rng)) == []
 
 
+def is_asleep(thread):
+    return sys._current_frames()[thread.ident].f_code.co_name == "wait"
+
+
 def test_idle_threads_sleep_wake_and_end(cpu_trial, rng):
     others = set(threading.enumerate())
     trial = cpu_trial(*chain(rng, 2), threads=4)
@@ -45,10 +50,10 @@ def test_idle_threads_sleep_wake_and_end(cpu_trial, rng):
     assert len(helpers) == 3
     for _ in range(2):
         assert trial.problems(Step(1), trial.random_inputs(1, rng)) == []
-        time.sleep(0.2)
-        before = time.process_time()
-        time.sleep(0.2)
-        assert time.process_time() - before < 0.05
+        deadline = time.monotonic() + 5
+        while not all(map(is_asleep, helpers)):
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
     trial.close()
     assert not any(thread.is_alive() for thread in helpers)
 
