@@ -14,12 +14,12 @@ from core.cuda.drawing import Draws
 from core.cuda.driver import Action, Stream, find_card, using_card
 from core.cuda.recording.recorder import needed_modules, record
 from core.cuda.recording.target import Target
-from core.cuda.sizes import MemoryMap, cache_planes
+from core.cuda.sizes import MemoryMap, cache_planes, recurrent_record
 from core.cuda.source import Module
 from core.cuda.streaming import Streamer
 from core.cuda.upload import load_weights
 from core.errors import DeviceError
-from core.ops import Attend, DeltaNet, Embed, KeyValueCache, Op, Pick, State, Value
+from core.ops import Attend, DeltaNet, Embed, KeyValueCache, Op, Pick, RecurrentState, State, Value
 from core.progress import Report, ignore_progress
 from core.weights import Bytes, Floats
 
@@ -35,6 +35,14 @@ def tiers(device: Device) -> tuple[str, ...]:
             "and Ingle needs 5.0."
         )
     return tuple(tier.name for tier in card.tiers)
+
+
+def _erase_unused_journal(state: RecurrentState, saved: Bytes) -> None:
+    """Those entries are left from earlier steps, perhaps of text that the user has erased."""
+    (record,) = saved.view(recurrent_record(state))
+    count = record["count"]
+    record["convolved"][count:] = record["rates"][count:] = 0
+    record["inputs"][state.taps - 1 + count :] = 0
 
 
 class CudaBackend:
@@ -103,6 +111,8 @@ class CudaBackend:
                 return self._copy_slots(state, slots).copy()
             saved = np.empty(self._target.memory.context.sizes[state], np.uint8)
             self._stream.copy_out(saved, self._target.state(state))
+        if isinstance(state, RecurrentState):
+            _erase_unused_journal(state, saved)
         return saved
 
     def restore(self, state: State, saved: Bytes | None, slots: range | None = None) -> None:

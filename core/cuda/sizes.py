@@ -5,6 +5,8 @@ from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+import numpy as np
+
 from core import ops
 from core.backend import (
     ALIGNMENT,
@@ -93,14 +95,25 @@ def cache_planes(cache: ops.KeyValueCache, capacity: Capacity) -> Iterator[tuple
             start += cache.heads * capacity.slots(cache) * width
 
 
+def recurrent_record(state: ops.RecurrentState) -> np.dtype[np.void]:
+    """The `State` of kernels/delta_net.cu."""
+    return np.dtype(
+        [
+            ("matrices", np.float32, (state.value_heads * state.head_size, state.head_size)),
+            ("convolved", np.float32, (SHORT_STEP, state.channels)),
+            ("inputs", np.float32, (state.taps - 1 + SHORT_STEP, state.channels)),
+            ("rates", np.float32, (SHORT_STEP, state.value_heads, 2)),
+            ("position", np.int32),
+            ("count", np.int32),
+        ]
+    )
+
+
 def _state_bytes(state: ops.State, capacity: Capacity) -> int:
     if isinstance(state, ops.KeyValueCache):
         kinds = capacity.key_type, capacity.value_type
         return sum(cache_bytes(state, capacity, kind) for kind in kinds)
-    journal = (
-        state.taps - 1 + 2 * SHORT_STEP
-    ) * state.channels + 2 * SHORT_STEP * state.value_heads
-    return 4 * (state.value_heads * state.head_size**2 + journal + 2)
+    return recurrent_record(state).itemsize
 
 
 def expert_batch_size(pairs: int, experts: int) -> int:
