@@ -9,14 +9,15 @@ from core.cpu.compiler.kernel import StepState
 from core.cpu.compiler.library import Library
 from core.cpu.compiler.tiers import Tier, supported_tiers
 from core.cpu.kernels.cache import CacheFormat, tiles_of
+from core.cpu.kernels.delta_net import erase_unused
 from core.cpu.kernels.replay import serve
 from core.cpu.recording import record
 from core.cpu.recording.recorder import Recorder
 from core.cpu.sizes import attention_splits
-from core.cpu.storage import Storage, address_of
+from core.cpu.storage import Storage, address_of, read_experts_ahead, recurrent_parts
 from core.cpu.team import Team
 from core.errors import DeviceError
-from core.ops import Embed, KeyValueCache, State, Value, parts
+from core.ops import Embed, KeyValueCache, RecurrentState, State, Value, parts
 from core.progress import Report
 from core.weights import Bytes, Floats
 
@@ -51,6 +52,7 @@ class CpuBackend:
         self._vocabulary = min((op.table.rows for op in parts(layout.ops, Embed)), default=None)
         library.slot(serve)
         library.load(report)
+        read_experts_ahead(layout, report)
         self._team = Team(layout.device.threads, library.address(serve))
 
     def run(self, segment: Segment, step: Step) -> None:
@@ -72,7 +74,10 @@ class CpuBackend:
 
     def save(self, state: State, slots: range | None = None) -> Bytes:
         if slots is None:
-            return self._storage.states[state].copy()
+            whole = self._storage.states[state].copy()
+            if isinstance(state, RecurrentState):
+                erase_unused(recurrent_parts(whole, state), state)
+            return whole
         form, tiles = self._tiles(state, slots)
         saved = np.zeros(tiles.shape, np.uint8)
         form.copy_slots(saved, tiles, slots)

@@ -1,16 +1,21 @@
 """Aligned memory, and the addresses that kernels are given."""
 
 import math
+import mmap
 from typing import Any
 
 import numpy as np
+import psutil
 from numpy.typing import NDArray
 
 from core.backend import ALIGNMENT, Layout, round_up
 from core.cpu import sizes
 from core.errors import DeviceMemoryError
 from core.ops import Op, RecurrentState, State, Value
+from core.progress import Report
 from core.weights import Bytes, Floats, Tensor
+
+_WORTH_READING_AHEAD = 256 * 2**20
 
 
 def address_of(array: NDArray[Any]) -> int:
@@ -37,12 +42,33 @@ def _padded(matrix: Tensor) -> Bytes:
     return copy
 
 
-def _laid_out(memory: Bytes, buffers: sizes.Buffers) -> dict[str, int]:
-    addresses, free = {}, address_of(memory)
+def _carved(memory: Bytes, buffers: sizes.Buffers) -> dict[str, Bytes]:
+    parts, free = {}, 0
     for name, size in buffers.items():
-        addresses[name] = free
+        parts[name] = memory[free : free + size]
         free += round_up(size, ALIGNMENT)
-    return addresses
+    return parts
+
+
+def recurrent_parts(memory: Bytes, state: RecurrentState) -> dict[str, Bytes]:
+    return _carved(memory, sizes.recurrent_parts(state))
+
+
+def _addresses(parts: dict[str, Bytes]) -> dict[str, int]:
+    return {name: address_of(part) for name, part in parts.items()}
+
+
+def read_experts_ahead(layout: Layout, report: Report) -> None:
+    """The first step pages in every other weight, but experts would stall many later ones."""
+    stacks = [tensor for tensor in layout.tensors if len(tensor.shape) == 3]
+    total, done = sum(stack.stored_bytes for stack in stacks), 0
+    if not _WORTH_READING_AHEAD < total < psutil.virtual_memory().available:
+        return
+    for stack in stacks:
+        report("Reading the model", done, total)
+        rows_in_page = max(1, mmap.PAGESIZE // stack.data.strides[1])
+        stack.data[:, ::rows_in_page, :: mmap.PAGESIZE].max()
+        done += stack.stored_bytes
 
 
 class Storage:
@@ -75,7 +101,7 @@ class Storage:
         return address_of(self._weights[thing] if isinstance(thing, Tensor) else self.states[thing])
 
     def work_addresses(self, op: Op, rows: int) -> dict[str, int]:
-        return _laid_out(self._work, sizes.work_buffers(op, rows))
+        return _addresses(_carved(self._work, sizes.work_buffers(op, rows)))
 
     def recurrent_addresses(self, state: RecurrentState) -> dict[str, int]:
-        return _laid_out(self.states[state], sizes.recurrent_parts(state))
+        return _addresses(recurrent_parts(self.states[state], state))

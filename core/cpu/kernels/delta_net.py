@@ -5,8 +5,10 @@ next step applies those that it keeps, and so may start anywhere within a short 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from core.backend import SHORT_STEP
 from core.cpu.compiler.control import Int, Number, Variable, loop, tier, when
@@ -17,7 +19,8 @@ from core.cpu.compiler.native import Array, widened
 from core.cpu.compiler.vectors import Floats
 from core.cpu.geometry import update_floats
 from core.cpu.kernels.rows import activate, inverse_rms
-from core.ops import Activation
+from core.ops import Activation, RecurrentState
+from core.weights import Bytes
 
 _SLAB_VECTORS = 4
 _START, _LENGTH, _KEPT = range(3)
@@ -29,6 +32,14 @@ def turn_journal(tokens: int, position: int, header: Array[int]) -> None:
     header[_KEPT] = max(0, min(position - header[_START], header[_LENGTH]))
     header[_LENGTH] = tokens if tokens <= SHORT_STEP else 1
     header[_START] = position + tokens - header[_LENGTH]
+
+
+def erase_unused(parts: Mapping[str, Bytes], state: RecurrentState) -> None:
+    """Of a saved state. Entries past the journal's length may hold text that the user erased."""
+    length, size = parts["header"].view(np.int64)[_LENGTH], state.head_size
+    journal = parts["journal"].view(np.float32).reshape(state.value_heads, SHORT_STEP, -1)
+    journal[:, length:] = journal[:, :, 2 * size + 1 :] = 0
+    parts["history"][4 * (state.taps - 1 + length) * state.channels :] = 0
 
 
 @scalar_kernel

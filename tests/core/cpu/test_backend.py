@@ -3,13 +3,14 @@ import mmap
 import sys
 import tracemalloc
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from core import ops
 from core.backend import Capacity, Device, Segment, Step
-from core.cpu import sizes
+from core.cpu import sizes, storage
 from core.cpu.backend import CpuBackend, tiers
 from core.cpu.storage import address_of
 from core.errors import DeviceError
@@ -112,3 +113,17 @@ def test_the_footprint_is_what_gets_allocated(test_cache, rng):
     planned = sizes.footprint(layout).total - sizes.OVERHEAD - ragged.data.size
     assert allocated == pytest.approx(planned, rel=0.01)
     assert kept < planned * 0.01
+
+
+@pytest.mark.parametrize("fits", [True, False])
+def test_experts_are_read_ahead_only_if_they_fit_in_memory(rng, monkeypatch, fits):
+    stack = ops.Linear(random_matrix(Q8_0, (4, 64, 64), rng))
+    values = ops.Value(64), ops.Value(64), ops.Value(4)
+    mixture = ops.Experts(*values, 2, stack, stack, stack, ops.Activation.SILU)
+    layout = lay_out(Device("cpu"), Capacity(256, 8), [Segment((mixture,), 8)], [])
+    size, reports = stack.matrix.stored_bytes, []
+    memory = SimpleNamespace(available=2 * size if fits else size // 2)
+    monkeypatch.setattr(storage, "_WORTH_READING_AHEAD", 0)
+    monkeypatch.setattr(storage.psutil, "virtual_memory", lambda: memory)
+    storage.read_experts_ahead(layout, lambda *progress: reports.append(progress))
+    assert reports == ([("Reading the model", 0, size)] if fits else [])
