@@ -50,8 +50,10 @@ def _write(
                 break
             ids.append(token)
             pieces = reader.feed(token)
-            for event in chain(sampler.news(), stops.passed(pieces)):
-                emit(event)
+            for chosen in sampler.news():
+                emit(chosen)
+            for piece in stops.passed(pieces):
+                emit(piece)
             if stops.met or model.runner.stop[0]:
                 reason = "cancelled"
                 break

@@ -83,9 +83,12 @@ class Fields:
         return self.nested(self.take(name, Any, {}), name)
 
     def first(self, *names: str) -> tuple[str, Any]:
-        """The first of these synonyms that is given, and its value. All count as used."""
-        values = [(name, self._left.pop(name, None)) for name in names]
-        return next((each for each in values if each[1] is not None), values[0])
+        """The first of these synonyms that says something, and its value. All count as used."""
+
+        def silence(given: tuple[str, Any]) -> tuple[bool, bool]:
+            return given[1] is None, given[1] is False or given[1] in ("", [], {})
+
+        return min([(name, self._left.pop(name, None)) for name in names], key=silence)
 
     def take(self, names: str, kind: Any, default: Any = None) -> Any:
         """`names` are synonyms, with spaces between them. Null is as good as absent."""

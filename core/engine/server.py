@@ -15,12 +15,19 @@ from core.engine.jobs import Jobs
 from core.errors import Cancelled, IngleError
 
 _PROGRESS_INTERVAL = 0.05
-_BEHIND_A_REPLY = protocol.Progress("Waiting for another reply to end", 0, 0)
+_BEHIND_A_PROGRAM = protocol.Progress("Waiting for another program's reply", 0, 0)
 
 
 def _is_spare(request: protocol.Request) -> bool:
     """Work for idle time, which gives way to any other."""
     return isinstance(request.body, protocol.ReadAhead)
+
+
+def _waits_for_a_program(request: protocol.Request, running: protocol.Request | None) -> bool:
+    match request.body, running and running.body:
+        case protocol.Generate(demands=None), protocol.Generate(demands=protocol.Demands()):
+            return True
+    return False
 
 
 class Server:
@@ -56,8 +63,8 @@ class Server:
                         self._waiting.append(request)
                         if self._running and _is_spare(self._running) and not _is_spare(request):
                             self._stop[0] = 1
-                        elif self._running and isinstance(self._running.body, protocol.Generate):
-                            self._send(request.job, _BEHIND_A_REPLY)
+                        elif _waits_for_a_program(request, self._running):
+                            self._send(request.job, _BEHIND_A_PROGRAM)
                         self._changed.notify()
         except Exception:
             traceback.print_exc()

@@ -108,6 +108,14 @@ def test_each_field_reaches_the_sampler(serve, script):
     assert (sampling.repeat_range, sampling.repeat_slope, sampling.dry_range) == (1, 1, 0)
 
 
+def test_an_empty_field_does_not_hide_its_synonym(serve, script):
+    empty = {"banned_tokens": [], "ban_eos_token": False, "temp": 1}
+    generate(serve(), prompt="a", banned_strings=["x"], ignore_eos=True, **empty)
+    work = script.asked()[-1]
+    assert (work.demands.banned_phrases, work.demands.ending) == (("x",), "banned")
+    assert work.sampling.temperature == 0
+
+
 def test_no_two_settings_share_a_name():
     names = [name for each in msgspec.structs.fields(Sampling) for name in set(names_of(each))]
     assert len(names) == len(set(names))

@@ -14,6 +14,7 @@ from app.api.options import Serving
 from app.api.server import ApiServer
 from core import protocol
 from core.errors import IngleError
+from core.options import Sampling
 from tests.app.api.serving import begin, until
 from tests.app.scripted_engine import HOLD
 
@@ -95,6 +96,16 @@ def test_a_client_that_hangs_up_stops_the_real_engine(real, monkeypatch, stream)
         until(lambda: any(isinstance(event, protocol.Text) for event in ends))
     until(lambda: isinstance(ends[-1], protocol.Finished))
     assert ends[-1].reason == "cancelled"
+
+
+def test_the_user_is_told_what_their_reply_waits_for(real):
+    own = protocol.Generate(protocol.RawPrompt("Once"), Sampling(max_tokens=1))
+    endless = {"prompt": "Once", "max_tokens": 1000, "ignore_eos": True, "stream": True}
+    with real.begin("/v1/completions", **endless) as connection:
+        connection.recv(1)
+        events = real.host.run(real.choice, own)
+        assert "another program" in next(events).stage
+    assert isinstance(list(events)[-1], protocol.Finished)
 
 
 @pytest.mark.parametrize(
