@@ -23,7 +23,10 @@ _MOST_CHARACTERS_A_TOKEN = 16
 
 
 def _on_battery() -> bool:
-    battery = psutil.sensors_battery()
+    try:
+        battery = psutil.sensors_battery()
+    except OSError:  # Containers and some virtual machines have no power supplies to list.
+        return False
     return battery is not None and battery.power_plugged is False
 
 

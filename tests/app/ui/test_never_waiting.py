@@ -7,6 +7,7 @@ import pytest
 from app.chats.states import saved_states
 from app.model_host import ModelHost
 from app.paths import models_folder
+from app.ui.chat.read_ahead import _on_battery
 from core import protocol
 from tests.app.chat_samples import add_chat
 from tests.app.scripted_engine import HOLD
@@ -73,6 +74,11 @@ def test_reading_ahead_spares_the_battery(chatting, script, monkeypatch, choice,
     chatting.ask("")
     assert bool(drafts_read(script)) == reads
     assert script.asked()[0].keeping is None
+
+
+def test_a_system_that_lists_no_power_supplies_is_plugged_in(monkeypatch, tmp_path):
+    monkeypatch.setattr("psutil.sensors_battery", lambda: list((tmp_path / "absent").iterdir()))
+    assert not _on_battery()
 
 
 def test_states_go_with_their_chats_and_with_clear(chatting):
