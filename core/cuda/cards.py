@@ -44,6 +44,12 @@ class Card:
         return "sm_90a" if self.capability == 90 else f"sm_{self.capability}"
 
     @property
+    def joins_products(self) -> bool:
+        """Whether one launch can serve several matrices. NVRTC 12.9 crashes on that choice when it
+        compiles for Blackwell."""
+        return self.capability < 100
+
+    @property
     def tiers(self) -> tuple[Tier, ...]:
         """Best first."""
         return tuple(tier for tier in TIERS.values() if self._runs(tier))

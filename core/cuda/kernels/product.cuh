@@ -110,8 +110,10 @@ INLINE void with_product(TypeList<Listed...> types, const Linears& linears, int 
     run(Product<Listed...>{linears.each[0], linears.each[1], expert}, block);
   } else {
     Linear linear = linears.each[0];
+#if __CUDA_ARCH__ < 1000  // Later cards get one linear at a time: see Card.joins_products.
     UNROLL for (int i = 1; i < 4; i++)
       if (block >= linears.each[i].first_block) linear = linears.each[i];
+#endif
     with_type(types, linear.type, [&](auto type) {
       using Type = decltype(type);
       run(Product<Type, Type>{linear, linear, expert}, block - linear.first_block);

@@ -1,5 +1,6 @@
 """The launches of each op."""
 
+from dataclasses import replace
 from functools import singledispatchmethod
 
 from core import ops
@@ -45,6 +46,10 @@ def needed_modules(target: Target) -> list[Module]:
 
 
 def _multiply(product: Product) -> list[Launch]:
+    if len(product.outs) > 1 and not product.target.card.joins_products:
+        pairs = zip(product.linears, product.outs, strict=True)
+        singles = (replace(product, linears=(linear,), outs=(out,)) for linear, out in pairs)
+        return [launch for single in singles for launch in _multiply(single)]
     return long_launches(product) if is_long(product) else short_launches(product)
 
 

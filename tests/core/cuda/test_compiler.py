@@ -1,5 +1,7 @@
 """Needs NVRTC, but no card. With --full, every kernel is compiled for every architecture."""
 
+from functools import partial
+
 import pytest
 
 from core import ops
@@ -34,25 +36,31 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize(name, variants[name], ids=lambda each: getattr(each, "name", None))
 
 
+def compile_ops(capability, folder, *tried, types=(), batch=128):
+    """The files that the ops' kernels come from, once all have compiled."""
+    card = Card(capability, multiprocessors=1)
+    layout = lay_out(Device("cuda"), Capacity(256, 128, *types), [Segment(tried, batch)], ())
+    modules = needed_modules(Target(card, card.tiers[0], layout, MemoryMap(layout)))
+    cubins = Compiler(card.architecture, folder).cubins(modules, ignore_progress)
+    assert all(cubin.startswith(b"\x7fELF") for cubin in cubins.values())
+    return {module.file for module in cubins}
+
+
 @pytest.fixture
 def compiled(capability, test_cache):
-    """The files that the ops' kernels come from, once all have compiled."""
-
-    def compile_for(*tried, types=()):
-        card = Card(capability, multiprocessors=1)
-        layout = lay_out(Device("cuda"), Capacity(256, 128, *types), [Segment(tried, 128)], ())
-        modules = needed_modules(Target(card, card.tiers[0], layout, MemoryMap(layout)))
-        cubins = Compiler(card.architecture, test_cache).cubins(modules, ignore_progress)
-        assert all(cubin.startswith(b"\x7fELF") for cubin in cubins.values())
-        return {module.file for module in cubins}
-
-    return compile_for
+    return partial(compile_ops, capability, test_cache)
 
 
 def test_products_compile(compiled, kind, rng):
     embed = ops.Embed(Value(256), random_matrix(kind, (16, 256), rng))
     files = compiled(embed, project(embed.out, linear(kind, (16, 256), rng)))
     assert files >= {"pack.cu", "embed.cu", "short_product.cu"}
+
+
+def test_products_that_have_crashed_the_compiler_for_the_newest_cards(test_cache, rng):
+    kinds = WeightType.Q4_K, WeightType.BF16
+    tried = (project(Value(4096), linear(kind, (16, 4096), rng)) for kind in kinds)
+    assert compile_ops(120, test_cache, *tried, batch=16) >= {"short_product.cu", "long_product.cu"}
 
 
 def test_attention_compiles(compiled, attention, rng):

@@ -107,6 +107,16 @@ def test_products_fit_the_card_and_short_steps_share_their_sums(tier, size, kind
     assert len(share_tiles) == 1
 
 
+def test_blackwell_gets_a_launch_for_each_matrix():
+    op = project(Value(256), *(Linear(shaped(WeightType.Q4_K, 64, 256)) for _ in range(3)))
+    layout = layout_of(op)
+    targets = (
+        Target(Card(capability, 84), TIERS["blackwell"], layout, MemoryMap(layout))
+        for capability in (90, 120)
+    )
+    assert [len(record(target, op, 1)) for target in targets] == [1, 3]
+
+
 @pytest.mark.parametrize("tier", TIERS.values(), ids=list(TIERS))
 def test_attention_fits_the_card_at_every_head_size(tier, rng):
     for size in range(16, 513, 16):
