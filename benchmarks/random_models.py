@@ -168,7 +168,9 @@ def _layer(s: Shape, layer: int) -> Iterator[Spec]:
         yield from _gemma4_extras(s)
     if layer >= s.layers:
         yield from _linear(s, "nextn.eh_proj", s.width, 2 * s.width)
-        yield from (_norm(f"nextn.{name}", s.width) for name in ("enorm", "hnorm", "shared_head_norm"))
+        yield from (
+            _norm(f"nextn.{name}", s.width) for name in ("enorm", "hnorm", "shared_head_norm")
+        )
 
 
 def specs(s: Shape) -> Iterator[Spec]:

@@ -90,7 +90,8 @@ SMALL_MODELS = {
     "gemma4-a4b": small(
         "gemma4",
         GEMMA4 + " keys-as-values fused-experts",
-        _GEMMA4 | _KEYS_AS_VALUES | experts(8, 2, 64),
+        # With few experts in use, one flipped near-tie would change every later token.
+        _GEMMA4 | _KEYS_AS_VALUES | experts(8, 5, 64),
         layers=6,
         head_size=64,
     ),
