@@ -14,6 +14,7 @@ from core.placement.costs import Costs
 from core.progress import ignore_progress
 from core.runner import Runner
 from core.scoring import each_logits
+from core.weights import type_named
 
 CONTEXT = 768
 
@@ -39,15 +40,17 @@ def logits_of(history, tokens, batch=None):
 
 
 @lru_cache(4)
-def _judged(llama_cpp, path, tokens):
+def _judged(llama_cpp, path, tokens, cache_type):
     sizes = {"n_ctx": CONTEXT, "n_batch": CONTEXT, "n_threads": 1, "n_threads_batch": 1}
+    if cache_type:
+        sizes |= dict.fromkeys(("type_k", "type_v"), type_named(cache_type)) | {"flash_attn": True}
     with closing(llama_cpp.Llama(str(path), logits_all=True, verbose=False, **sizes)) as judge:
         judge.eval(tokens)
         return judge.scores[: len(tokens)].copy()
 
 
-def judged_logits(llama_cpp, path, tokens):
-    return _judged(llama_cpp, path, tuple(tokens))
+def judged_logits(llama_cpp, path, tokens, cache_type=None):
+    return _judged(llama_cpp, path, tuple(tokens), cache_type)
 
 
 def divergences(truth, logits):

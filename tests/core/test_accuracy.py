@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from benchmarks.random_models import write
+from benchmarks.waiting import CODE, NOTICE
 from core.files.model_file import open_model
 from core.text.tokenizer import load_tokenizer
 from core.weights import WEIGHT_TYPES, WeightType
@@ -42,6 +43,8 @@ For 500 g of flour, that gives 340 g of water, 10 g of salt and 3.5 g of yeast.<
 def pytest_generate_tests(metafunc):
     if "kind" in metafunc.fixturenames:
         parametrize_devices(metafunc, WEIGHT_TYPES, "kind")
+    elif "cache_type" in metafunc.fixturenames:
+        parametrize_devices(metafunc, ["q8_0", "q4_0"], "cache_type", every_tier=False)
     else:
         parametrize_devices(metafunc)
 
@@ -89,3 +92,21 @@ def test_the_real_model(device, real_model, real_truth, judge, test_cache, recor
     tokens = load_tokenizer(open_model(real_model).metadata).encode_raw(PROSE)
     assert len(tokens) > 250
     check_both_paths(real_model, real_truth, tokens, device, judge, test_cache, record_property)
+
+
+def test_quantized_context_memory_split_by_row(
+    device, cache_type, real_model, real_truth, judge, test_cache, record_property
+):
+    # With q4_0 a few positions make up much of the mean, for llama.cpp too, so take more of them.
+    tokens = load_tokenizer(open_model(real_model).metadata).encode_raw(PROSE + NOTICE + CODE)
+    truth = judge(real_truth, tokens)
+    limit = allowed(truth, judge(real_model, tokens, cache_type))[0]
+    split = {"devices": ",".join([spelled(device)] * 2), "tensor_split": "1,2", "split_mode": "row"}
+    with loaded(
+        real_model, test_cache, key_type=cache_type, value_type=cache_type, **split
+    ) as history:
+        for batch in (512, 1):
+            history.rewind(0)
+            ours = measures(truth, logits_of(history, tokens, batch))[0]
+            record_property(f"batch {batch}", f"{ours:.6f} of {limit:.6f}")
+            assert ours <= limit, f"in steps of {batch}"
