@@ -15,6 +15,7 @@ from core.errors import IngleError
 LIMIT_BYTES = 100_000_000
 _PICTURES = {".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff", ".heic", ".avif"}
 _WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
+_CELLS = (f"{_WORD}tc", f"{_WORD}sdt", f"{_WORD}customXml")  # Form fields wrap their cells.
 _FALLBACK = "{http://schemas.openxmlformats.org/markup-compatibility/2006}Fallback"
 _pdfium_lock = threading.Lock()  # PDFium crashes if two threads use it, even on different files.
 
@@ -117,6 +118,7 @@ def _read_docx(name: str, data: bytes) -> tuple[str, str]:
     unseen = {
         "image": len(body.xpath(".//pic:pic")),
         "note": len(body.xpath(".//w:footnoteReference | .//w:endnoteReference")),
+        "comment": len(body.xpath(".//w:commentReference")),
         "equation": len(body.xpath(".//m:oMath")),
     }
     return "".join(_word_text(body)).strip("\n"), _counted(unseen)
@@ -131,7 +133,7 @@ def _word_text(element: Any) -> Iterator[str]:
         elif tag in ("tab", "br", "cr", "noBreakHyphen"):
             yield {"tab": "\t", "noBreakHyphen": "-"}.get(tag, "\n")
         elif tag == "tr":
-            cells = ("".join(_word_text(cell)) for cell in child.iterfind(f"{_WORD}tc"))
+            cells = ("".join(_word_text(cell)) for cell in child.iterchildren(*_CELLS))
             yield "\t".join(cell.strip().replace("\n", " ") for cell in cells) + "\n"
         elif tag not in ("pPr", "del", "moveFrom"):
             yield from _word_text(child)

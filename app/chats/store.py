@@ -18,7 +18,7 @@ from app.chats.records import (
 )
 from app.chats.search import indexed_words
 from app.storage import backups
-from app.storage.database import DamagedError, Database, to_json
+from app.storage.database import DamagedError, Database, StorageError, to_json
 
 _CHAT_COLUMNS = "id, title, created, updated, pinned, folder, deleted, settings"
 _MESSAGE_COLUMNS = "id, parent, role, created, chosen, ending, details, text, reasoning"
@@ -58,7 +58,27 @@ class ChatStore:
                 "ON CONFLICT (id) DO UPDATE SET updated = max(updated, excluded.updated)",
                 values,
             )
-            return sum(_insert_message(connection, chat.id, each) for each in whole.messages)
+            added = sum(
+                _insert_message(connection, chat.id, each) or self._extend(chat.id, each)
+                for each in whole.messages
+            )
+            if added and chat.deleted is None:
+                # What has just been added must not be erased with the bin.
+                self.change(chat.id, deleted=None)
+            return added
+
+    def _extend(self, chat_id: str, message: Message) -> bool:
+        """Store the rest of a reply that was continued elsewhere."""
+        with self.database.reading() as connection:
+            text, reasoning = connection.execute(
+                "SELECT text, reasoning FROM messages WHERE chat = ? AND id = ?",
+                (chat_id, message.id),
+            ).fetchone()
+        begins_alike = message.text.startswith(text) and message.reasoning.startswith(reasoning)
+        if not begins_alike or (message.text, message.reasoning) == (text, reasoning):
+            return False
+        self.save_reply(chat_id, message)
+        return True
 
     def change(self, chat_id: str, **fields: object) -> None:
         """Set fields of a `Chat`, such as its title."""
@@ -140,6 +160,9 @@ class ChatStore:
             # Backups first: if that fails, the chats are still in the bin for another try.
             for path in backups.backups(self.database.path):
                 with suppress(DamagedError), closing(Database(path)) as backup:
+                    # The new chat's draft may since have been sent, in a chat that is now binned.
+                    with backup.writing() as connection:
+                        connection.execute("DELETE FROM drafts WHERE chat = ''")
                     _erase(backup, binned)
                     continue
                 path.unlink()
@@ -221,4 +244,8 @@ def _erase(database: Database, chat_ids: list[str]) -> None:
     with database.reading() as connection:
         # Pages that were split or rebalanced can hold stale copies, which only a rebuild clears.
         connection.execute("VACUUM")
-        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+            raise StorageError(
+                f"Another program is reading {database.path}, so the erased text is still in its "
+                "log. Close that program, and then Ingle."
+            )

@@ -4,11 +4,11 @@ import shutil
 import sqlite3
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import datetime
 from pathlib import Path
 
-from app.storage.database import StorageError, damage_note, damaged, plain_errors
+from app.storage.database import DamagedError, StorageError, damage_note, damaged, plain_errors
 
 KEPT = 5
 INTERVAL_SECONDS = 24 * 3600
@@ -41,6 +41,15 @@ def check(path: Path) -> None:
         if connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
             raise damaged(path)
     damage_note(path).unlink(missing_ok=True)
+
+
+def newest_sound(path: Path) -> Path | None:
+    for backup in reversed(backups(path)):
+        with suppress(DamagedError):
+            check(backup)
+            if backup.stat().st_size:
+                return backup
+    return None
 
 
 def back_up_if_due(path: Path, now: float | None = None) -> None:
@@ -78,22 +87,25 @@ def _copy(path: Path, target: Path) -> bool:
 
 
 def recover(path: Path) -> Path:
-    """Set a damaged file aside and put the newest backup, if any, in its place.
+    """Set a damaged file aside and put the newest sound backup, if any, in its place.
 
     Returns where the damaged file now is. No connection to it may be open.
     """
     aside = path.with_name(f"damaged-{datetime.now().strftime(_STAMP)}.sqlite3")
     copy = unfinished_backup(path)
-    existing = backups(path)
+    backup = newest_sound(path)
     try:
-        if existing:
-            shutil.copy(existing[-1], copy)
+        if backup:
+            shutil.copy(backup, copy)
         for suffix in ("-wal", "-shm", ""):
             part = path.with_name(path.name + suffix)
             if part.exists():
                 part.rename(aside.with_name(aside.name + suffix))
-        if existing:
+        if backup:
             copy.replace(path)
+        else:
+            for unsound in backups(path):
+                unsound.rename(path.with_name(f"damaged-{unsound.stem}-backup.sqlite3"))
     except OSError as error:
         raise StorageError(f"The backup could not be restored: {error.strerror}.") from error
     return aside

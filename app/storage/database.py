@@ -132,6 +132,9 @@ class Database:
         ).fetchone()
         if tables and owner != schema.APPLICATION_ID:
             raise damaged(self.path)
+        # A fresh file in place of a lost one would in time push its backups out.
+        if not tables and any(self.path.parent.glob("backups/*.sqlite3")):
+            raise damaged(self.path)
         if version > schema.VERSION:
             raise StorageError(
                 f"The chats file {self.path} was saved by a newer version of Ingle. "

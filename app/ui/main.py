@@ -111,10 +111,10 @@ def _tell(title: str, words: str, accept: str = "Close", dismiss: str = "") -> b
 
 
 def _offer_recovery() -> bool:
-    if copies := backups.backups(database_path()):
-        offer = f"go back to the backup of {backups.made_at(copies[-1]):%d %B %Y, %H:%M}"
+    if backup := backups.newest_sound(database_path()):
+        offer = f"go back to the backup of {backups.made_at(backup):%d %B %Y, %H:%M}"
     else:
         offer = "start afresh, as there is no backup"
     words = f"{database_path()} is damaged. You can {offer}. The file is kept under another name."
-    accept = "Restore the backup" if copies else "Start afresh"
+    accept = "Restore the backup" if backup else "Start afresh"
     return _tell("Your chats cannot be opened", words, accept, "Quit")

@@ -59,6 +59,9 @@ def test_a_docx_gives_paragraphs_tables_and_tracked_insertions_in_order(tmp_path
     paragraph._p.append(inserted)
     for cell, text in zip(document.add_table(1, 2).rows[0].cells, "AB", strict=True):
         cell.text = text
+    form_field = cell._tc.makeelement(docx.oxml.ns.qn("w:sdt"))
+    cell._tc.addnext(form_field)
+    form_field.append(cell._tc)
     document.add_paragraph("After")
     picture().save(str(tmp_path / "p.png"))
     document.add_picture(str(tmp_path / "p.png"))

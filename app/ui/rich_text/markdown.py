@@ -13,7 +13,9 @@ from app.ui.rich_text.highlight import highlight
 
 LINE_BREAK = "\u2028"
 _STYLES = {"strong": "bold", "em": "italic", "s": "struck"}
-_BARE_ADDRESS = re.compile(r"(https?://[^\s<>\"]*[^\s<>\".,;:!?)\]'])")
+# Brackets belong to an address only in pairs, and Chinese punctuation ends it.
+_PLAIN = r"[^\s<>\"()\u3000-\u303f\uff00-\uff65]"
+_BARE_ADDRESS = re.compile(rf"(https?://(?:{_PLAIN}|\({_PLAIN}*\))+(?<![.,;:!?\]']))")
 
 
 class MarkdownStream:

@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from app.chats.records import Attachment, Chat, Message, WholeChat
 from app.chats.search import search
@@ -134,3 +135,49 @@ def test_a_file_of_the_first_version_opens_whole():
     assert (chat.title, chat.pinned, chat.folder, chat.deleted) == ("Trip", True, "Travel", 3.0)
     assert (reply.parent, reply.chosen, reply.ending) == ("q", 1, "failed")
     assert (question.text, reply.text, reply.reasoning) == ("東京?", "Japan", "Hmm")
+
+
+def test_an_emptied_file_is_restored_from_the_newest_sound_backup(store):
+    add_chat(store, *["Some words to fill pages. " * 50] * 40)
+    before, path = everything(store), store.database.path
+    for days in (0, 2):
+        backups.back_up_if_due(path, time.time() + days * DAY)
+    store.database.close()
+    newest = backups.backups(path)[-1]
+    newest.write_bytes(newest.read_bytes()[:20_000].ljust(newest.stat().st_size, b"\xff"))
+    path.write_bytes(b"")
+    with pytest.raises(DamagedError):
+        Database()
+    backups.recover(path)
+    with closing(Database()) as database:
+        assert everything(ChatStore(database)) == before
+
+
+def test_without_a_sound_backup_one_can_start_afresh(store):
+    add_chat(store, "Lost")
+    path = store.database.path
+    backups.back_up_if_due(path)
+    store.database.close()
+    for file in (path, *backups.backups(path)):
+        file.write_bytes(b"")
+    backups.recover(path)
+    with closing(Database()) as database:
+        assert ChatStore(database).chats() == []
+
+
+def test_emptying_the_bin_erases_the_draft_that_began_a_chat(store, ingle_home):
+    add_chat(store, "Kept")
+    store.save_draft("", text="zanzibar")
+    backups.back_up_if_due(store.database.path)
+    store.save_draft("", text="")
+    store.add(WholeChat(Chat(deleted=time.time()), []))
+    store.empty_bin()
+    assert not any(b"zanzibar" in file.read_bytes() for file in ingle_home.rglob("*.sqlite3*"))
+
+
+def test_adding_a_chat_again_keeps_the_rest_of_a_continued_reply(store):
+    chat, half = Chat(), Message(role="assistant", text="half")
+    store.add(WholeChat(chat, [half]))
+    assert store.add(WholeChat(chat, [replace(half, text="half and the rest")])) == 1
+    assert store.add(WholeChat(chat, [half])) == 0
+    assert store.messages(chat.id)[0].text == "half and the rest"

@@ -90,7 +90,7 @@ def test_only_web_links_open_and_no_image_is_loaded(qtbot, monkeypatch):
     opened = []
     monkeypatch.setattr(QDesktopServices, "openUrl", lambda url: opened.append(url.toString()))
     lines = ["[a](https://example.org/a)", "[b](ftp://example.org)", "![c](/tmp/c.png)", "<x:y@z>"]
-    view = view_of("\n\n".join([*lines, "http://example.org/bare."]))
+    view = view_of("\n\n".join([*lines, "http://example.org/bare_(a)."]))
     qtbot.addWidget(view)
     view.show()
     assert not opened
@@ -98,7 +98,7 @@ def test_only_web_links_open_and_no_image_is_loaded(qtbot, monkeypatch):
     for number in range(5):
         start = view.cursorRect(QTextCursor(view.document().findBlockByNumber(number))).center()
         QTest.mouseClick(view.viewport(), Qt.MouseButton.LeftButton, pos=start + QPoint(4, 0))
-    assert opened == ["https://example.org/a", "http://example.org/bare"]
+    assert opened == ["https://example.org/a", "http://example.org/bare_(a)"]
 
 
 def test_code_is_coloured_and_copied_with_its_tabs(qapp):
