@@ -7,6 +7,7 @@ from core.backend import SHORT_STEP, Step
 from core.drafting.lookahead import Lookahead
 from core.errors import Cancelled
 from core.ops import RecurrentState, State
+from core.prefixes import common_prefix
 from core.progress import Report, ignore_progress
 from core.runner import Runner
 from core.states import checkpoint_count, earliest_resumable, forgetful, parts_to_save
@@ -24,11 +25,6 @@ class Checkpoint:
     saved: list[Bytes]
     tentative: bool = False
     """Made while reading ahead. The next checkpoint takes its place."""
-
-
-def common_prefix(a: Sequence[int], b: Sequence[int]) -> int:
-    differences = (index for index, (x, y) in enumerate(zip(a, b, strict=False)) if x != y)
-    return next(differences, min(len(a), len(b)))
 
 
 class History:

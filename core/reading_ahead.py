@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from core import protocol
-from core.history import common_prefix
 from core.loaded_model import LoadedModel
+from core.prefixes import common_prefix
 from core.progress import Report
 from core.trimming import fit
 

@@ -20,9 +20,10 @@ from msgspec import Struct
 
 from core.checks.findings import kernel_build
 from core.files.model_file import ModelFile
-from core.history import Checkpoint, History, common_prefix
+from core.history import Checkpoint, History
 from core.ops import Attend, KeyValueCache, states
 from core.placement.plan import Plan
+from core.prefixes import common_prefix
 from core.progress import Report
 from core.protocol import Keeping
 from core.saved_chats import SavedChats

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from core.conversation import Conversation, Turn
 from core.errors import ContextError, TemplateError
+from core.prefixes import common_prefix
 from core.text.chat_template import ChatTemplate, Rendered
 from core.text.family_templates import family_template
 from core.text.reasoning import Phase, Syntax, syntaxes_of
@@ -106,12 +107,7 @@ class ChatFormat:
         ids = self._tokenizer.encode_parsed(rendered.text, encode)
         history = self._tokenizer.encode_parsed(rendered.history, encode)
         self._encoded = used
-        return ids, _shared_length(ids, history)
-
-
-def _shared_length(first: list[int], second: list[int]) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
+        return ids, common_prefix(ids, history)
 
 
 def _choose_template(
