@@ -25,6 +25,8 @@ ALIGNMENT = 256
 CAN_LOCK = sys.platform != "win32" and "microsoft" not in platform.release().lower()
 """Whether to lock RAM for a card. Windows, also under WSL, allows only an unknown part of it, and
 is reported to fail a program's later allocations once that is spent."""
+EXPERT_COPIERS = 4
+"""The threads that copy experts to a card if they are not locked. More only wait for the GIL."""
 HOST_TILE = 64
 """How many positions lie together in a cache of the host's."""
 
@@ -160,6 +162,8 @@ class Step:
     """For `Pick`."""
     overlapped: bool = False
     """Other devices await their own steps, so `run` should return as soon as it can."""
+    spared_threads: int = 0
+    """So many of the CPU's leave their cores to the threads that copy weights to a card."""
 
 
 class Backend(Protocol):

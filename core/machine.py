@@ -47,6 +47,8 @@ class Machine:
     """Why there are no `gpus`, and what to do about it."""
     expects_gpu: bool = False
     """There are no `gpus`, though a card or the edition suggests that the user counts on one."""
+    second_threads: int = 0
+    """How many more threads than `cores` can run at once."""
 
     @property
     def gpu_notice(self) -> str | None:
@@ -78,10 +80,13 @@ def _cpu_name() -> str:
         return next(names, platform.machine())
 
 
-def _cores() -> int:
-    """Physical cores: a second thread on one adds nothing to vector kernels."""
-    allowed = len(psutil.Process().cpu_affinity())
-    return int(min(psutil.cpu_count(logical=False) or allowed, allowed))
+def _without_cards() -> Machine:
+    """Cores are physical ones: a second thread on one adds nothing to vector kernels."""
+    memory, allowed = psutil.virtual_memory(), len(psutil.Process().cpu_affinity())
+    cores = min(psutil.cpu_count(logical=False) or allowed, allowed)
+    return Machine(
+        _cpu_name(), cores, memory.total, memory.available, second_threads=allowed - cores
+    )
 
 
 def _card(number: int, index: int) -> Gpu:
@@ -160,8 +165,7 @@ def _driver_fault(error: Exception) -> tuple[str, bool]:
 
 
 def survey() -> Machine:
-    memory = psutil.virtual_memory()
-    machine = Machine(_cpu_name(), _cores(), memory.total, memory.available)
+    machine = _without_cards()
     try:
         pynvml.nvmlInit()
         try:

@@ -80,11 +80,13 @@ class Runner:
             for value in handover.values:
                 taker.write(value, giver.read(value, count))
 
-    def _divide(self, division: Division, host: Backend, count: int) -> None:
+    def _divide(self, division: Division, host: Backend, step: Step) -> Step:
+        """Gives the step as the host should run it."""
         streamed = self.plan.layouts[division.gpu].streamed
-        signs = division.choose(host.read(division.op.scores, count), streamed)
+        signs = division.choose(host.read(division.op.scores, step.count), streamed)
         self._backends[division.gpu].write(division.gpus_part, signs)
         host.write(division.hosts_part, -signs)
+        return replace(step, spared_threads=division.spared_threads) if signs.max() > 0 else step
 
     def _start_wave(self, flight: _Flight) -> None:
         wave = flight.waves[0]
@@ -96,10 +98,11 @@ class Runner:
             for value in stage.imports:
                 if not (handover and value in handover.values):
                     backend.write(value, flight.on_host[value])
+            step = flight.step
             if stage.division:
-                self._divide(stage.division, backend, flight.step.count)
+                step = self._divide(stage.division, backend, step)
             if stage.segment.ops:
-                backend.run(stage.segment, flight.step)
+                backend.run(stage.segment, step)
         for value in [value for value in flight.on_host if self._last_needed[value] is wave]:
             del flight.on_host[value]
 

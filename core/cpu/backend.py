@@ -64,7 +64,8 @@ class CpuBackend:
         self._storage.token_ids[: len(step.tokens)] = step.tokens
         splits = attention_splits(step.count, step.position)
         state = StepState(step.count, step.position, step.first_row, splits)
-        self._team.run(self._tables[segment, short], state, 0 if short else address_of(self._stop))
+        stop_flag = 0 if short else address_of(self._stop)
+        self._team.run(self._tables[segment, short], state, stop_flag, step.spared_threads)
 
     def read(self, value: Value, count: int) -> Floats:
         return self._storage.rows(value, count)

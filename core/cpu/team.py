@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from core.cpu.compiler.kernel import StepState
 from core.cpu.geometry import SCRATCH_BYTES
-from core.cpu.kernels.replay import APART, QUEUES, RUNNING, STEP, TABLE, serve
+from core.cpu.kernels.replay import APART, QUEUES, RUNNING, STEP, TABLE, WORKING, serve
 from core.cpu.storage import address_of, allocate
 
 
@@ -40,8 +40,7 @@ class Team:
         self._serve = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)(serve_address)
         self._board = allocate(8 * (QUEUES + threads * APART)).view(np.int64)
         self._scratch = allocate(threads * SCRATCH_BYTES)
-        settings = {"board": address_of(self._board), "threads": threads}
-        packed = serve.pack({**settings, "give_way": _yield_function()})
+        packed = serve.pack({"board": address_of(self._board), "give_way": _yield_function()})
         self._arguments = np.frombuffer(packed, np.int64)
         arguments, step = address_of(self._arguments), address_of(self._board[STEP:])
         self._calls = [
@@ -57,11 +56,12 @@ class Team:
         for thread in self._helpers:
             thread.start()
 
-    def run(self, table: NDArray[np.int64], step: StepState, stop_flag: int) -> None:
+    def run(self, table: NDArray[np.int64], step: StepState, stop_flag: int, spared: int) -> None:
         """`stop_flag` is the address of an int32 that ends the run early, or 0."""
         self._board[STEP : STEP + len(step)] = step
-        self._board[RUNNING : TABLE + 1] = 1, 0, stop_flag, address_of(table)
-        for alarm in self._alarms:
+        working = max(len(self._calls) - spared, 1)
+        self._board[WORKING : TABLE + 1] = working, 1, 0, stop_flag, address_of(table)
+        for alarm in self._alarms[: working - 1]:
             if not alarm.is_set():
                 alarm.set()
         self._serve(*self._calls[0])
@@ -81,5 +81,5 @@ class Team:
             self._serve(*self._calls[thread])
             alarm.clear()
             # A run that began just now found the alarm still set.
-            if self._board[RUNNING]:
+            if self._board[RUNNING] and thread < self._board[WORKING]:
                 alarm.set()

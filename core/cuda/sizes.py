@@ -9,6 +9,7 @@ import numpy as np
 from core import ops
 from core.backend import (
     ALIGNMENT,
+    EXPERT_COPIERS,
     HOST_TILE,
     MOST_DRAWN_BANS,
     SHORT_STEP,
@@ -65,10 +66,10 @@ class Staging:
     slab_bytes: int
 
     @classmethod
-    def of(cls, matrices: Collection[Tensor]) -> "Staging":
+    def of(cls, matrices: Collection[Tensor], most_lanes: int) -> "Staging":
         slabs = (math.prod(slab_shape(each)) for each in matrices)
         lanes = 1 + ceil_div(sum(map(packed_bytes, matrices)), _SLAB_BYTES)
-        return cls(min(lanes, _MOST_LANES), round_up(max(slabs, default=1), ALIGNMENT))
+        return cls(min(lanes, most_lanes), round_up(max(slabs, default=1), ALIGNMENT))
 
     @property
     def size(self) -> int:
@@ -194,8 +195,10 @@ class MemoryMap:
         }
         self.slots = {op: number % FETCH_SLOTS for number, op in enumerate(self.fetches)}
         self.slot_bytes = max((fetch.size for fetch in self.fetches.values()), default=0)
-        self.loading = Staging.of(self.matrices.keys() - streamed.matrices)
-        self.fetching = Staging.of(streamed.matrices)
+        self.loading = Staging.of(self.matrices.keys() - streamed.matrices, _MOST_LANES)
+        has_experts = any(isinstance(op, ops.Experts) for op in self.fetches)
+        lanes = EXPERT_COPIERS if has_experts else _MOST_LANES
+        self.fetching = Staging.of(streamed.matrices, lanes)
         scratch_bytes = max(
             scratch(op, segment.rows).size for segment in layout.segments for op in segment.ops
         )

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from core.cuda.driver import Action, Marker, Stream, using_card
+from core.cuda.formats import ceil_div
 from core.cuda.launch import Address
 from core.cuda.recording.packing import packing
 from core.cuda.recording.target import Target
@@ -48,10 +49,13 @@ def slabs(matrix: Tensor, to: Address, experts: Sequence[int] | None = None) -> 
     """Of those experts, in rising order, or of all."""
     experts = range(math.prod(matrix.shape[:-2])) if experts is None else experts
     most_experts, most_rows, _ = slab_shape(matrix)
-    for first in range(0, len(experts), most_experts):
+    # Slabs of one size keep the threads that copy them equally busy.
+    count = ceil_div(len(experts), most_experts)
+    for number in range(count):
+        some = experts[len(experts) * number // count : len(experts) * (number + 1) // count]
         for row in range(0, matrix.rows, most_rows):
             rows = range(row, min(row + most_rows, matrix.rows))
-            yield Slab(matrix, to, experts[first : first + most_experts], rows)
+            yield Slab(matrix, to, some, rows)
 
 
 class _Lane:

@@ -17,7 +17,7 @@ from core.weights import Floats
 _SAMPLED_TOKENS = 256
 _SMALL_BATCH_COST = 1.4
 """An expert with a few tokens takes the CPU this much longer than its rates say."""
-_STAGING_COST = 2.5
+_STAGING_COST = 1.5
 """Copies of what is not locked take this much longer while the CPU's threads are at work."""
 
 
@@ -39,6 +39,8 @@ class Division:
     """The `taken` of each device's op."""
     gpu: Device
     rates: Rates
+    spared_threads: int
+    """As in `Step`."""
 
     @cached_property
     def _one_expert(self) -> tuple[float, float]:

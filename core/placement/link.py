@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterable, Sequence
 
 from core import ops
-from core.backend import CAN_LOCK, SHORT_STEP, Device, Streamed
+from core.backend import CAN_LOCK, EXPERT_COPIERS, SHORT_STEP, Device, Streamed
 from core.cpu.sizes import state_bytes
+from core.machine import Machine
 from core.placement.costs import FAULTY, LOCKED_FETCH, STAGED_FETCH, Costs, Work, used_share
 from core.placement.division import Rates
 from core.placement.placement import Placement
@@ -61,6 +62,12 @@ def _lead(mixtures: Sequence[ops.Op], multiply: float, fetch: float) -> tuple[fl
     return _TURNAROUND * len(mixtures) / fetching, for_a_token / fetching
 
 
+def _spared_threads(machine: Machine, host: Device) -> int:
+    """A copier that must take turns with a kernel's thread holds up both the card and the CPU."""
+    lacking = host.threads + EXPERT_COPIERS - machine.cores - machine.second_threads
+    return max(min(lacking, host.threads // 2), 0)
+
+
 def choose_streaming(costs: Costs, placement: Placement, moved: list[ops.Op]) -> Streaming | None:
     host, gpus = placement.host, [each for each in placement.sharers if each.kind == "cuda"]
     if not (gpus and placement.shared_layers) or (placement.by_row and host in placement.sharers):
@@ -84,7 +91,8 @@ def choose_streaming(costs: Costs, placement: Placement, moved: list[ops.Op]) ->
     if tokens > placement.capacity.batch or fetch >= FAULTY:
         return None
     manner = Streamed(locked=locked, lead=_lead(mixtures, on_gpu, fetch))
-    return Streaming(gpu, tokens, Rates(read, on_host, fetch), manner)
+    spared = 0 if locked else _spared_threads(costs.machine, host)
+    return Streaming(gpu, tokens, Rates(read, on_host, fetch), manner, spared)
 
 
 def turn_seconds(costs: Costs, plan: Plan) -> float:

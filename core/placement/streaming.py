@@ -21,6 +21,8 @@ class Streaming:
     """Shorter steps are over before the weights would have arrived."""
     rates: Rates
     manner: Streamed
+    spared_threads: int = 0
+    """As in `Step`, while the CPU runs its share of a layer's experts."""
 
 
 def movable(tasks: Iterable[Task], host: Device) -> Iterator[Op]:
@@ -33,7 +35,9 @@ def _divided(op: ops.Experts, host: Device, streaming: Streaming) -> Iterator[Ta
     """The GPU's experts travel while the CPU works, and are then added to its result."""
     hosts_part, gpus_part = Value(op.scores.width), Value(op.scores.width)
     begun = Value(op.out.width)
-    division = Division(op, hosts_part, gpus_part, streaming.gpu, streaming.rates)
+    division = Division(
+        op, hosts_part, gpus_part, streaming.gpu, streaming.rates, streaming.spared_threads
+    )
     yield Task({host: (replace(op, out=begun, taken=hosts_part),)}, division=division)
     yield Task({streaming.gpu: (replace(op, residual=begun, taken=gpus_part),)})
 

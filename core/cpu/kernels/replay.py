@@ -45,7 +45,7 @@ class Count(NamedTuple):
 # The board that the threads share, in int64s. What different threads write lies far enough apart
 # that no two cache lines are fetched together.
 APART = 16
-OPENED, JOB, RUNNING, STOPPED, STOP_FLAG, TABLE = range(6)
+OPENED, JOB, WORKING, RUNNING, STOPPED, STOP_FLAG, TABLE = range(7)
 UNFINISHED = APART
 STEP = 2 * APART
 QUEUES = 3 * APART
@@ -85,7 +85,7 @@ def _run_chunk(board: Array[int], job: Job, step: int, chunk: int, scratch: int)
 
 
 @helper
-def _open_job(board: Array[int], index: int, threads: int, step: int, scratch: int) -> None:
+def _open_job(board: Array[int], index: int, step: int, scratch: int) -> None:
     """Jobs of one chunk are done on the spot."""
     state = records_at(StepState, step)[0]
     while True:
@@ -101,7 +101,7 @@ def _open_job(board: Array[int], index: int, threads: int, step: int, scratch: i
         if chunks:
             _run_chunk(board, job, step, 0, scratch)
         index += 1
-    board[JOB], board[UNFINISHED] = index, chunks
+    board[JOB], board[UNFINISHED], threads = index, chunks, board[WORKING]
     for queue in range(threads):
         front, back = chunks * queue // threads, chunks * (queue + 1) // threads
         # The job may be over once its last chunk is dealt, so an empty run is not written.
@@ -111,7 +111,7 @@ def _open_job(board: Array[int], index: int, threads: int, step: int, scratch: i
 
 
 @helper
-def _drain(board: Array[int], queue: int, own: bool, threads: int, step: int, scratch: int) -> None:
+def _drain(board: Array[int], queue: int, own: bool, step: int, scratch: int) -> None:
     first, end = _claim(board, queue, own)
     if first >= end:
         return
@@ -123,17 +123,15 @@ def _drain(board: Array[int], queue: int, own: bool, threads: int, step: int, sc
         done += end - first
         first, end = _claim(board, queue, own)
     if atomic_add(board, UNFINISHED, -done) == done:
-        _open_job(board, index + 1, threads, step, scratch)
+        _open_job(board, index + 1, step, scratch)
 
 
 @scalar_kernel
-def serve(
-    chunk: int, scratch: int, step: int, board: Array[int], threads: int, give_way: int
-) -> None:
-    """Work as thread `chunk`: the first until the run ends, the rest until idle for a while."""
+def serve(chunk: int, scratch: int, step: int, board: Array[int], give_way: int) -> None:
+    """Work as thread `chunk`: the first until the run ends, the rest until idle or spared."""
     thread, usual_mode = chunk, swap_float_mode(_FLUSH_SUBNORMALS)
     if thread == 0:
-        _open_job(board, 0, threads, step, scratch)
+        _open_job(board, 0, step, scratch)
     seen, idle_since = -1, clock_cycles()
     while True:
         opened = atomic_load(board, OPENED)
@@ -147,9 +145,11 @@ def serve(
                 call_system(give_way)
             pause()
             continue
-        seen = opened
+        seen, threads = opened, atomic_load(board, WORKING)
+        if thread >= threads:
+            break
         for distance in range(threads):
-            _drain(board, (thread + distance) % threads, distance == 0, threads, step, scratch)
+            _drain(board, (thread + distance) % threads, distance == 0, step, scratch)
             if atomic_load(board, OPENED) != seen:
                 break
         idle_since = clock_cycles()

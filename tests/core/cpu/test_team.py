@@ -58,6 +58,21 @@ def test_idle_threads_sleep_wake_and_end(cpu_trial, rng):
     assert not any(thread.is_alive() for thread in helpers)
 
 
+def test_spared_threads_sleep_while_the_others_do_everything(cpu_trial, rng):
+    products, others = chain(rng, 30), set(threading.enumerate())
+    crowd = cpu_trial(*products, threads=5)
+    helpers = set(threading.enumerate()) - others
+    given, last = crowd.random_inputs(40, rng), products[-1].out[0]
+    wanted = cpu_trial(*products, threads=1).run(Step(40), given)[last]
+    for spared in [0, 3, 0, 4, 1, 9] * 5:
+        got = crowd.run(Step(40, spared_threads=spared), given)[last]
+        np.testing.assert_array_equal(got, wanted)
+    deadline = time.monotonic() + 5
+    while sum(map(is_asleep, helpers)) < 4:
+        assert time.monotonic() < deadline
+        crowd.backend.run(crowd.segment, Step(40, spared_threads=4))
+
+
 def test_the_stop_flag_ends_only_long_steps(cpu_trial, rng):
     products = chain(rng, 2)
     trial, last = cpu_trial(*products), products[-1].out[0]

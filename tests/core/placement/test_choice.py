@@ -122,6 +122,18 @@ def test_weights_are_locked_only_in_ram_that_can_be_spared(model, free, locked):
     assert plan.layouts[plan.streaming.gpu].streamed.locked == locked
 
 
+@pytest.mark.parametrize(
+    ("cores", "second_threads", "threads", "spared"),
+    [(16, 0, None, 4), (16, 0, 13, 1), (8, 8, None, 0), (4, 0, None, 2)],
+)
+def test_the_cpu_makes_room_for_copying_experts(model, cores, second_threads, threads, spared):
+    chip = replace(machine(8 * GB), cores=cores, second_threads=second_threads, free_memory=MB)
+    options = LoadOptions(context=256, gpu_layers=4, cpu_experts=4, threads=threads)
+    plan = choose_plan(model("big-experts"), options, Costs(chip))
+    divisions = [stage.division for wave in plan.streamed_body for stage in wave if stage.division]
+    assert {division.spared_threads for division in divisions} == {spared}
+
+
 def test_streaming_gives_way_where_its_room_would_cost_the_card(model):
     file, options = model("big-experts"), LoadOptions(context=256, gpu_layers=4, cpu_experts=4)
     roomy = choose_plan(file, options, Costs(cramped(500)))

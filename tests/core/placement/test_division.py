@@ -17,7 +17,7 @@ def taken(read, multiply, fetch, visits=VISITS, lead=0, locked=True):
     weights = 3 * 32 * 32
     rates = Rates(read / (4 * weights), multiply / weights, fetch / (4 * weights))
     scores = np.eye(len(visits), dtype=np.float32).repeat(visits, axis=0)
-    division = Division(op, Value(len(visits)), Value(len(visits)), Device("cuda"), rates)
+    division = Division(op, Value(len(visits)), Value(len(visits)), Device("cuda"), rates, 0)
     return np.flatnonzero(
         division.choose(scores, Streamed(locked=locked, lead=(0, lead))) > 0
     ).tolist()
@@ -31,8 +31,8 @@ def test_the_gpu_takes_as_many_of_the_busiest_as_arrive_in_time(fetch, wanted):
 
 
 def test_fewer_experts_cross_if_the_cpu_must_copy_them():
-    assert taken(read=5, multiply=1, fetch=70) == [4, 6]
-    assert taken(read=5, multiply=1, fetch=70, locked=False) == [4]
+    assert taken(read=5, multiply=1, fetch=110) == [4, 6]
+    assert taken(read=5, multiply=1, fetch=110, locked=False) == [4]
 
 
 def test_nothing_crosses_while_the_cpu_waits_only_for_memory():
