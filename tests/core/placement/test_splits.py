@@ -94,7 +94,8 @@ def test_over_cards_and_the_cpu(check, cards, mode):
 def stream_always(monkeypatch, locked):
     def always(costs, placement, moved):
         rates = Rates(read=1e-12, multiply=1e-12, fetch=1e-11)
-        return Streaming(placement.sharers[0], 64, rates, Streamed(locked=locked, lead=(0, 5e-4)))
+        manner = Streamed(locked=locked, lead=(0, 5e-4))
+        return Streaming(placement.sharers[0], 64, rates, manner, 0 if locked else 1)
 
     monkeypatch.setattr(link, "choose_streaming", always)
 
@@ -102,7 +103,7 @@ def stream_always(monkeypatch, locked):
 @pytest.mark.parametrize(("mode", "locked"), [("layer", True), ("row", False)])
 def test_with_the_cpus_work_streamed_through_a_card(check, cards, mode, locked, monkeypatch):
     stream_always(monkeypatch, locked)
-    plan = check(cards[:2], gpu_layers=3, cpu_experts=2, split_mode=mode)
+    plan = check(cards[:2], gpu_layers=3, cpu_experts=2, split_mode=mode, threads=3)
     assert plan.layouts[plan.streaming.gpu].streamed.matrices
 
 
@@ -111,7 +112,7 @@ def test_a_streamed_prompt_can_be_stopped_anywhere(
     cards, locked, name, model, test_cache, monkeypatch
 ):
     stream_always(monkeypatch, locked)
-    options = {"devices": cards[0], "gpu_layers": 1, "cpu_experts": 1, "batch": 128}
+    options = {"devices": cards[0], "gpu_layers": 1, "cpu_experts": 1, "batch": 128, "threads": 3}
     with loaded(model(name, "F32").path, test_cache, **options) as history:
 
         def read_the_rest():
