@@ -89,8 +89,10 @@ def _cases() -> Iterator[Case]:
     for model in ("llama-8b:Q8_0", "llama-1b:Q4_K_M", experts):
         yield _case("tables", "gpu", model, usual)
     yield from _on_either("gpu", usual, llama_8b, 16384)
-    for tier in ("ampere", "pascal"):
-        yield _case("tiers", "gpu", llama_8b, usual, devices=f"cuda:0@{tier}")
+    yield _case("families", "gpu", "qwen35-9b:Q4_K_M", "pp4096,tg128@16384")
+    yield _case("tiers", "gpu", llama_8b, f"{usual},pp4096", devices="cuda:0@ampere")
+    yield _case("tiers", "gpu", "llama-8b:Q8_0", usual, devices="cuda:0@ampere")
+    yield _case("tiers", "gpu", llama_8b, usual, devices="cuda:0@pascal")
 
     usual = "pp512,tg64"
     yield _case("tables", "mixed", llama_8b, f"{usual},pp512@8192", gpu_layers=16)
