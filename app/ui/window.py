@@ -6,7 +6,7 @@ from pathlib import Path
 
 from PySide6.QtCore import QSize, Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QKeyEvent, QKeySequence, QResizeEvent, QShortcut
-from PySide6.QtWidgets import QDialog, QStackedLayout, QWidget
+from PySide6.QtWidgets import QDialog, QStackedWidget, QWidget
 
 from app.chats.records import ScrollPosition
 from app.chats.states import forget_deleted
@@ -72,11 +72,11 @@ class MainWindow(QWidget):
     def _lay_out(self) -> None:
         self.setWindowTitle("Ingle")
         self.setMinimumSize(900, 600)
-        self._pages = QStackedLayout()
+        self._pages = QStackedWidget()
         self._pages.addWidget(self.models_page)
         self._pages.addWidget(self.chat)
         notices = centered(frame(column(self.gpu_notice, self.notice)))
-        middle = column(self.header, notices, frame(self._pages), spacing=0)
+        middle = column(self.header, notices, self._pages, spacing=0)
         middle.setStretch(2, 1)
         self.setLayout(row(self.sidebar, middle, self.panel, spacing=0))
         if not self.restoreGeometry(self.settings.current.layout.geometry):

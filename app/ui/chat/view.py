@@ -5,7 +5,7 @@ from itertools import chain
 
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QDragEnterEvent, QDragLeaveEvent, QDropEvent, QKeyEvent
-from PySide6.QtWidgets import QLabel, QStackedLayout, QWidget
+from PySide6.QtWidgets import QLabel, QStackedWidget, QWidget
 
 from app.chats.records import Message
 from app.chats.reply import text_for_model
@@ -48,12 +48,12 @@ class ChatView(QWidget):
         self.notice = Notice(closable=True)
         self.model_notice = Notice(closable=True)
         self.overflow = Notice()
-        self._pages = QStackedLayout()
+        self._pages = QStackedWidget()
         self.promise = label(look="lead")
         self._pages.addWidget(_greeting(self.promise))
         self._pages.addWidget(self.transcript)
         below = frame(column(self.model_notice, self.notice, self.overflow, self.composer))
-        layout = column(frame(self._pages), centered(below, bottom=20), spacing=0)
+        layout = column(self._pages, centered(below, bottom=20), spacing=0)
         layout.setStretch(0, 1)
         self.setLayout(layout)
         self._draft_timer = QTimer(self, singleShot=True, interval=_DRAFT_MILLISECONDS)

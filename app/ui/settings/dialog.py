@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 from PySide6.QtCore import Qt, QUrl
 from PySide6.QtGui import QDesktopServices
-from PySide6.QtWidgets import QButtonGroup, QDialog, QFileDialog, QStackedLayout, QWidget
+from PySide6.QtWidgets import QButtonGroup, QDialog, QFileDialog, QStackedWidget, QWidget
 
 from app.models.offload import PLACEMENT_FIELDS
 from app.paths import data_folder, models_folder
@@ -60,7 +60,7 @@ class SettingsDialog(QDialog):
         self._settings = models.settings
         self._transfer = transfer
         self._places = column(spacing=0)
-        self._pages = QStackedLayout()
+        self._pages = QStackedWidget()
         self._tabs = QButtonGroup(self)
         self._menu = column(spacing=2, margins=(8, 16, 8, 16))
         self._add_page("General", "sliders-horizontal", self._general(worker))
@@ -76,7 +76,7 @@ class SettingsDialog(QDialog):
         side.setProperty("edge", "right")
         side.setFixedWidth(168)
         done = row(STRETCH, Button("Done", self.accept, look="primary"), margins=(0, 8, 24, 16))
-        self.setLayout(row(side, column(frame(self._pages), done, spacing=0), spacing=0))
+        self.setLayout(row(side, column(self._pages, done, spacing=0), spacing=0))
         self._tabs.idClicked.connect(self._pages.setCurrentIndex)
         transfer.started.connect(self.accept)
         next(tab for tab in self._tabs.buttons() if tab.text() == page).click()

@@ -1,9 +1,12 @@
 import shutil
+import traceback
 
 import pytest
-from PySide6.QtWidgets import QApplication
+from PySide6.QtCore import QEvent, QObject, Qt
+from PySide6.QtWidgets import QApplication, QWidget
 
 from app.paths import models_folder
+from app.ui.window import MainWindow
 from tests.app.ui.driver import Driver
 
 
@@ -12,8 +15,32 @@ def pytest_itemcollected(item):
     item.add_marker(pytest.mark.qt_log_ignore("^This plugin does not support", extend=True))
 
 
+class StrayWindows(QObject):
+    """A widget that is shown before it has a parent flashes up as a window, and takes the keys."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def eventFilter(self, target, event):
+        is_shown = event.type() == QEvent.Type.Show and isinstance(target, QWidget)
+        is_window = is_shown and target.windowType() == Qt.WindowType.Window
+        if is_window and not isinstance(target, MainWindow):
+            self.seen.append(traceback.format_stack()[-2])
+        return False
+
+
 @pytest.fixture
-def user(qtbot, user_folder, monkeypatch):
+def no_stray_windows(qapp):
+    strays = StrayWindows()
+    qapp.installEventFilter(strays)
+    yield
+    qapp.removeEventFilter(strays)
+    assert not strays.seen, "".join(dict.fromkeys(strays.seen))
+
+
+@pytest.fixture
+def user(qtbot, user_folder, no_stray_windows, monkeypatch):
     """Has not opened the window yet."""
     monkeypatch.setattr("psutil.sensors_battery", lambda: None)
     driver = Driver(qtbot)
