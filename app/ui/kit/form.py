@@ -123,11 +123,11 @@ class ChoiceField(Field):
     def __init__(self, declared: inspect.Field, explained: bool, values: tuple[Any, ...]) -> None:
         super().__init__(declared, explained)
         self.box = Choice()
-        self.box.setFixedWidth(144)
         for value in values:
             self.box.addItem(
                 value.capitalize() if str(value).replace(" ", "").isalpha() else str(value), value
             )
+        self.box.setFixedWidth(max(144, self.box.sizeHint().width()))
         self.box.currentIndexChanged.connect(lambda: self._report(self.box.currentData()))
         self._arrange(self.box)
 
